@@ -1,0 +1,1 @@
+"""Bayesian reward inference from logs of decisions."""

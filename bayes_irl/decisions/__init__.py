@@ -1,0 +1,1 @@
+"""From rewards to decisions: counterfactuals and offline policy improvement."""

@@ -1,0 +1,1 @@
+"""From counts of choices to policies, least-squares rewards and posteriors."""

@@ -1,0 +1,1 @@
+"""Sparse solves and the soft Bellman equation: arrays in, arrays out."""

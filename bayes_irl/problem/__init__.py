@@ -1,0 +1,1 @@
+"""The decision problem, the log and the features. Labels become indices here."""

@@ -1,0 +1,1 @@
+"""Summaries, checks, plots, the report and storage. Indices become labels here."""
