@@ -1,0 +1,165 @@
+"""Square linear systems over the states, solved in the way that suits the state graph."""
+
+from collections.abc import Callable
+from typing import Literal, Protocol
+
+import numpy as np
+import scipy.linalg
+from scipy import sparse
+from scipy.sparse import csgraph
+from scipy.sparse import linalg as sparse_linalg
+
+from bayes_irl.errors import SolveError
+
+type Method = Literal["sparse", "dense", "iterative"]
+
+MOST_DENSE_STATES = 1_000
+MOST_HUBS = 64
+MOST_ITERATIONS = 20_000
+TIGHT = 1e-11
+
+
+class System(Protocol):
+    """A matrix that is ready to be solved against, one right-hand side per column."""
+
+    def solve(
+        self, rhs: np.ndarray, *, transpose: bool = False, tolerance: float = TIGHT
+    ) -> np.ndarray: ...
+
+    def log_determinant(self) -> float: ...
+
+
+def find_hubs(graph: sparse.csr_array) -> np.ndarray:
+    """Mark the few states that much of the graph leads to, such as a restart."""
+    size = graph.shape[0]
+    hubs = np.bincount(graph.indices, minlength=size) > max(40, 4 * np.sqrt(size))
+    return hubs if hubs.sum() <= min(MOST_HUBS, size // 2) else np.zeros(size, bool)
+
+
+def choose_method(graph: sparse.csr_array, hubs: np.ndarray) -> Method:
+    """Factorise where the state graph has small separators, and iterate where it mixes globally."""
+    size = graph.shape[0]
+    local = graph[~hubs][:, ~hubs]
+    both_ways = (local + local.T).tocoo()
+    links = np.count_nonzero(both_ways.row < both_ways.col)
+    # A tree has wide levels and yet no fill-in.
+    if links <= 1.1 * size and np.diff(local.indptr).max() <= 40:
+        return "sparse"
+    rank = np.argsort(csgraph.reverse_cuthill_mckee(both_ways.tocsr(), symmetric_mode=True))
+    bandwidth = np.abs(rank[both_ways.row] - rank[both_ways.col]).max()
+    if size <= MOST_DENSE_STATES:
+        return "sparse" if bandwidth <= 3 * np.sqrt(size) else "dense"
+    return "sparse" if bandwidth <= 8 * np.sqrt(size) else "iterative"
+
+
+def _superlu(matrix: sparse.sparray, ordering: str) -> sparse_linalg.SuperLU:
+    # Our matrices are positive definite or diagonally dominant, so they need no pivoting.
+    try:
+        return sparse_linalg.splu(
+            matrix.tocsc(),
+            permc_spec=ordering,
+            diag_pivot_thresh=0,
+            relax=1,
+            panel_size=1,
+            options={"SymmetricMode": True},
+        )
+    except RuntimeError as error:
+        raise SolveError(
+            "A linear system over the states is singular. With a discount of 1 this means that "
+            "some episode practically never ends: lower `discount`, or narrow the priors."
+        ) from error
+
+
+class Ordering:
+    """A fill-reducing order, found on the first matrix and reused for the later ones."""
+
+    def __init__(self, hubs: np.ndarray) -> None:
+        self._hubs = hubs
+        self._order: np.ndarray | None = None
+
+    def of(self, matrix: sparse.sparray) -> np.ndarray:
+        if self._order is None:
+            # Minimum degree takes quadratic time on dense columns, so hubs simply go last.
+            local = np.flatnonzero(~self._hubs)
+            found = _superlu(matrix[local][:, local], "MMD_AT_PLUS_A").perm_c
+            self._order = np.concatenate([local[np.argsort(found)], np.flatnonzero(self._hubs)])
+        return self._order
+
+
+class SparseSystem:
+    def __init__(self, matrix: sparse.sparray, ordering: Ordering) -> None:
+        self._order = ordering.of(matrix)
+        self._rank = np.empty(len(self._order), np.int32)
+        self._rank[self._order] = np.arange(len(self._order))
+        rows = matrix.tocsr()[self._order]
+        ordered = sparse.csr_array((rows.data, self._rank[rows.indices], rows.indptr), rows.shape)
+        self._factors = _superlu(ordered, "NATURAL")
+
+    def solve(
+        self, rhs: np.ndarray, *, transpose: bool = False, tolerance: float = TIGHT
+    ) -> np.ndarray:
+        return self._factors.solve(rhs[self._order], "T" if transpose else "N")[self._rank]
+
+    def log_determinant(self) -> float:
+        return float(np.log(np.abs(self._factors.U.diagonal())).sum())
+
+
+class DenseSystem:
+    def __init__(self, matrix: np.ndarray) -> None:
+        self._factors = scipy.linalg.lu_factor(matrix, check_finite=False)
+
+    def solve(
+        self, rhs: np.ndarray, *, transpose: bool = False, tolerance: float = TIGHT
+    ) -> np.ndarray:
+        return scipy.linalg.lu_solve(self._factors, rhs, trans=int(transpose), check_finite=False)
+
+    def log_determinant(self) -> float:
+        return float(np.log(np.abs(self._factors[0].diagonal())).sum())
+
+
+class IterativeSystem:
+    """SciPy's Krylov solvers with a diagonal preconditioner. No `transposed` means symmetric."""
+
+    def __init__(
+        self,
+        multiply: Callable[[np.ndarray], np.ndarray],
+        diagonal: np.ndarray,
+        transposed: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> None:
+        self._multiply, self._transposed = multiply, transposed
+        self._diagonal = diagonal[:, None]
+
+    def solve(
+        self, rhs: np.ndarray, *, transpose: bool = False, tolerance: float = TIGHT
+    ) -> np.ndarray:
+        columns = rhs.reshape(len(rhs), -1)
+        # Copies of one matrix down a diagonal share its spectrum, so one Krylov run solves all
+        # the columns at once. Equal norms make the tolerance hold for each.
+        norms = np.linalg.norm(columns, axis=0)
+        norms[norms == 0] = 1
+        multiply = self._transposed if transpose and self._transposed else self._multiply
+
+        def stacked(apply: Callable[[np.ndarray], np.ndarray]) -> sparse_linalg.LinearOperator:
+            return sparse_linalg.LinearOperator(
+                (columns.size,) * 2, lambda x: apply(x.reshape(columns.shape)).ravel(), dtype=float
+            )
+
+        # BiCGSTAB is quick but can break down; GCROT is slower and cannot.
+        nonsymmetric = (sparse_linalg.bicgstab, sparse_linalg.gcrotmk)
+        for krylov in nonsymmetric if self._transposed else (sparse_linalg.cg,):
+            solution, status = krylov(
+                stacked(multiply),
+                (columns / norms).ravel(),
+                rtol=tolerance,
+                maxiter=1_000 if self._transposed else MOST_ITERATIONS,
+                M=stacked(lambda x: x / self._diagonal),
+            )
+            if status == 0:
+                return (solution.reshape(columns.shape) * norms).reshape(rhs.shape)
+        raise SolveError(
+            "The iterative solve over the states did not converge. The usual cause is a discount "
+            "very near 1 with dynamics that mix slowly: lower `discount`."
+        )
+
+    def log_determinant(self) -> float:
+        raise TypeError("An iterative solve gives no determinant.")
