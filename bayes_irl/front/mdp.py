@@ -1,0 +1,170 @@
+"""The MDP that users build, solve and simulate."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+
+from bayes_irl.errors import InputError
+from bayes_irl.numerics.bellman import solve_bellman
+from bayes_irl.numerics.process import Process
+from bayes_irl.problem.demonstrations import Demonstrations
+from bayes_irl.problem.dynamics_table import read_moves
+from bayes_irl.problem.environments import gymnasium_dynamics
+from bayes_irl.problem.labels import show
+from bayes_irl.problem.mdp import DecisionProblem, available_mask, terminal_mask
+from bayes_irl.problem.simulation import simulate_log
+from bayes_irl.problem.support import check_within_support, logged_labels, read_support
+from bayes_irl.problem.table import Columns, Table
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """The soft-optimal `policy` (S, A) and `value` (S,), in the reward's units.
+
+    Both are 0 at terminal states.
+    """
+
+    policy: np.ndarray
+    value: np.ndarray
+
+
+class MDP(DecisionProblem):
+    """A finite decision problem without its reward.
+
+    Args:
+        transitions: An array (S, A, S), or a SciPy sparse matrix (S*A, S) with the pair (s, a)
+            in row s*A + a.
+        discount: From 0 to 1. It may be 1 only if every policy ends the episode.
+        temperature: The scale of the randomness in choices, in the reward's units.
+        states, actions: Labels, by default 0, 1, ... A state of several parts is a tuple.
+        terminal: The states where nothing more is chosen or earned.
+        available: Booleans (S, A): which actions can be chosen where.
+        coordinates: (S, 2) positions for maps; by default, states that are pairs of numbers.
+
+    >>> stay_or_switch = [[[1, 0], [0, 1]], [[0, 1], [1, 0]]]
+    >>> mdp = MDP(stay_or_switch, 0.9, states=["home", "away"], actions=["stay", "switch"])
+    >>> policy = mdp.solve({"home": 1.0, "away": 0.0}).policy
+    >>> policy.round(2)
+    array([[0.71, 0.29],
+           [0.29, 0.71]])
+    >>> mdp.simulate(policy, episodes=10, steps=5, seed=0)
+    Demonstrations(50 choices in 10 episodes, 2 states, 2 actions)
+    """
+
+    def solve(self, reward: Any) -> Solution:
+        """The soft-optimal solution for a reward: (S, A), (S,), or labelled."""
+        scaled = self.pair_array(reward, "reward") / self.temperature
+        solution = solve_bellman(Process.of(self), scaled)
+        return Solution(solution.policy, self.temperature * solution.value)
+
+    def simulate(
+        self, policy: Any, episodes: int, steps: int, seed: Any = 0, initial: Any = None
+    ) -> Demonstrations:
+        """Draw episodes of at most `steps` choices from a policy (S, A).
+
+        `initial` is the starting state, or a weight for each state. By default every state that
+        is not terminal is as likely. An episode stops on entering a terminal state.
+        """
+        return Demonstrations.from_log(simulate_log(self, policy, episodes, steps, seed, initial))
+
+    @classmethod
+    def from_table(
+        cls,
+        frame: Any,
+        discount: float,
+        *,
+        state: Columns = "state",
+        action: Columns = "action",
+        next_state: Columns = "next_state",
+        probability: Any = "probability",
+        **keywords: Any,
+    ) -> Self:
+        """Dynamics from a table with a row for each move. Takes `MDP`'s other keywords.
+
+        A pair with no rows is unavailable. Labels are sorted unless `states` or `actions` says
+        otherwise.
+
+        >>> import pandas as pd
+        >>> rows = [("on", "wait", "on", 0.9), ("on", "wait", "off", 0.1), ("on", "stop", "off", 1)]
+        >>> table = pd.DataFrame(rows, columns=["state", "action", "next_state", "probability"])
+        >>> MDP.from_table(table, discount=1, terminal=["off"])
+        MDP(2 states (1 terminal), 2 actions, discount 1, temperature 1)
+        """
+        table = Table(frame, "the dynamics table")
+        labels = keywords.pop("states", None), keywords.pop("actions", None)
+        moves = read_moves(table, state, action, next_state, probability, *labels)
+        if keywords.get("available") is None:
+            keywords["available"] = moves.listed_pairs(keywords.get("terminal"), table.source)
+        try:
+            return cls(
+                moves.matrix, discount, states=moves.states, actions=moves.actions, **keywords
+            )
+        except InputError as error:
+            raise InputError(str(error).replace("transitions:", f"{table.source}:", 1)) from None
+
+    @classmethod
+    def from_gymnasium(cls, env: Any, discount: float, **keywords: Any) -> Self:
+        """A tabular Gymnasium environment, with its own state and action numbers.
+
+        The states where its episodes end become terminal. If an episode can end on entering a
+        state where play could also go on, those moves lead to one extra terminal state, numbered
+        last. Takes `MDP`'s other keywords.
+        """
+        return cls(discount=discount, **gymnasium_dynamics(env) | keywords)
+
+    @classmethod
+    def estimate(
+        cls,
+        demos: Demonstrations,
+        discount: float,
+        *,
+        prior: float | None = None,
+        support: Any = None,
+        **keywords: Any,
+    ) -> Self:
+        """Dynamics from a log, with their uncertainty, which `fit` carries into the bands.
+
+        `prior` is the weight of the Dirichlet prior on each pair's next state, in logged moves.
+        `support` says which moves are possible: booleans (S, A, S), a sparse matrix (S*A, S), a
+        table with the columns state, action and next_state, or an MDP. Takes `MDP`'s other
+        keywords. A state where the log merely stops is not terminal unless `terminal` lists it.
+
+        >>> import pandas as pd
+        >>> frame = pd.DataFrame({"step": range(5), "state": [0, 1, 1, 0, 1], "action": "go"})
+        >>> MDP.estimate(Demonstrations(frame, step="step"), discount=0.9)
+        MDP(2 states, 1 actions, discount 0.9, temperature 1, estimated dynamics)
+        """
+        from bayes_irl.problem.estimation import estimate_dynamics
+
+        if not isinstance(demos, Demonstrations):
+            raise InputError("demos must be Demonstrations: use birl.Demonstrations(frame, ...).")
+        if prior is not None and not (isinstance(prior, Real) and 0 < prior < np.inf):
+            raise InputError(f"prior must be a positive number of moves, not {show(prior)}.")
+        keywords = {name: value for name, value in keywords.items() if value is not None}
+        if isinstance(support, DecisionProblem):
+            inherited = ("states", "actions", "terminal", "coordinates", "temperature")
+            keywords = {name: getattr(support, name) for name in inherited} | keywords
+            support = support.transitions
+        labels = keywords.pop("states", None), keywords.pop("actions", None)
+        terminal = keywords.pop("terminal", demos.terminal)
+        moves = None if support is None else read_support(support, demos, *labels)
+        states, actions = logged_labels(demos, *labels) if moves is None else moves[:2]
+        is_terminal = terminal_mask(terminal, states)
+        available = available_mask(keywords.pop("available", None), states, actions, is_terminal)
+        counts = demos.transition_counts(states, actions)
+        if moves is not None:
+            available &= moves.listed_pairs(is_terminal, "support")
+        demos.check_choices(states, actions, available)
+        if discount != 0:
+            demos.check_shows_moves()
+        if moves is not None:
+            check_within_support(counts, moves)
+        transitions, uncertainty = estimate_dynamics(
+            counts, available, None if moves is None else moves.matrix, prior
+        )
+        keywords |= {"states": states, "actions": actions, "terminal": is_terminal}
+        mdp = cls(transitions, discount, available=available, **keywords)
+        mdp.uncertainty = uncertainty
+        return mdp

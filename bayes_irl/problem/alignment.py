@@ -1,0 +1,97 @@
+"""Putting a value for each state and action, labelled or not, in the problem's own order."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_irl.errors import InputError
+from bayes_irl.problem.labels import as_index, locate, match, show
+from bayes_irl.problem.table import header_key
+from bayes_irl.problem.transitions import real_array
+
+
+def align(
+    value: Any, states: pd.Index, actions: pd.Index, name: str, spare_labels: bool = False
+) -> np.ndarray:
+    """A new (S, A) array, with NaN for the pairs that a labelled `value` leaves out.
+
+    With `spare_labels`, labels that the problem lacks are passed over and not refused.
+    """
+    shape = (len(states), len(actions))
+    if hasattr(value, "dims") and hasattr(value, "to_series"):
+        value = _from_xarray(value)
+    if isinstance(value, Mapping):
+        value = pd.Series(value)
+    if not isinstance(value, pd.Series | pd.DataFrame):
+        return _from_array(real_array(value, name), shape, name)
+
+    def find(labels: pd.Index, known: pd.Index, kind: str) -> np.ndarray:
+        labels = as_index(labels)
+        return match(labels, known) if spare_labels else locate(labels, known, kind, name)
+
+    if isinstance(value, pd.DataFrame):
+        if _is_named(value.index, "action") or _is_named(value.columns, "state"):
+            value = value.T
+        rows = find(value.index, states, "state")[:, None]
+        columns = find(value.columns, actions, "action")[None, :]
+    elif value.index.nlevels == states.nlevels + actions.nlevels:
+        levels = value.index.to_frame(index=False, allow_duplicates=True)
+        if header_key(value.index.names[0]) == "action":
+            levels = levels.iloc[:, np.roll(np.arange(levels.shape[1]), -1)]
+        rows = find(as_index(levels.iloc[:, : states.nlevels]), states, "state")[:, None]
+        columns = find(as_index(levels.iloc[:, states.nlevels :]), actions, "action")[:, None]
+    elif _lists_actions(value.index, states, actions):
+        rows, columns = np.arange(shape[0])[None, :], find(value.index, actions, "action")[:, None]
+    else:
+        rows, columns = find(value.index, states, "state")[:, None], np.arange(shape[1])[None, :]
+    numbers = real_array(value.to_numpy(na_value=np.nan), name).reshape(len(value), -1)
+    rows, columns, numbers = np.broadcast_arrays(rows, columns, numbers)
+    known = (rows >= 0) & (columns >= 0)
+    pairs = (rows * shape[1] + columns)[known]
+    times_given = np.bincount(pairs, minlength=1)
+    if times_given.max() > 1:
+        state, action = divmod(int(times_given.argmax()), shape[1])
+        raise InputError(
+            f"{name} gives state {show(states[state])}, action {show(actions[action])} more than "
+            "once. Keep one value for each."
+        )
+    result = np.full(shape, np.nan)
+    result.flat[pairs] = numbers[known]
+    return result
+
+
+def _is_named(index: pd.Index, name: str) -> bool:
+    return header_key(index.name) == name
+
+
+def _lists_actions(index: pd.Index, states: pd.Index, actions: pd.Index) -> bool:
+    if _is_named(index, "action") or _is_named(index, "state"):
+        return _is_named(index, "action")
+    return len(index) <= len(actions) and bool(
+        (match(index, actions) >= 0).sum() > (match(index, states) >= 0).sum()
+    )
+
+
+def _from_xarray(value: Any) -> Any:
+    if "action" in value.dims:
+        value = value.transpose(..., "action")
+    if not value.indexes:
+        is_row = value.dims == ("action",)
+        return value.to_numpy()[None, :] if is_row else value.to_numpy()
+    if value.ndim == 2 and ("action" in value.dims or "state" in value.dims):
+        return value.to_pandas()
+    return value.to_series()
+
+
+def _from_array(array: np.ndarray, shape: tuple[int, int], name: str) -> np.ndarray:
+    if array.shape == shape[:1]:
+        array = array[:, None]
+    if array.shape not in ((), shape, (shape[0], 1), (1, shape[1])):
+        hint = " It looks transposed." if array.shape == shape[::-1] else ""
+        raise InputError(
+            f"{name} has shape {array.shape}. It must be {shape} (states, actions), "
+            f"({shape[0]},) if it depends on the state alone, or a labelled pandas object.{hint}"
+        )
+    return np.array(np.broadcast_to(array, shape), order="C")

@@ -1,0 +1,311 @@
+"""A log of states and actions."""
+
+import warnings
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bayes_irl.errors import InputError
+from bayes_irl.problem.environments import minari_frame
+from bayes_irl.problem.labels import listing, match, show, unknown_label
+from bayes_irl.problem.log import Log, LogColumns, encode
+from bayes_irl.problem.mdp import DecisionProblem
+from bayes_irl.problem.table import Columns, Table
+
+FRAME_COLUMNS = ("episode", "step", "action", "count")
+
+
+class Demonstrations:
+    """Logged choices, from a pandas, Polars, Arrow, DuckDB or Dask frame, in any row order.
+
+    The arguments name columns. `state`, `action`, `episode` and `next_state` may each be a list
+    of columns. `step` (numbers or dates) orders the rows of an episode, and without `next_state`
+    it tells where each choice led: to the state of the following step, never across a gap.
+    `step_size` is the usual time between steps; it defaults to 1 for whole numbers, and otherwise
+    to the shortest time in the log. `count` is for rows that stand for several choices. `bins`
+    maps numeric state columns to their edges, or to a number of equal bins; a bin is labelled by
+    its lower edge. An episode's last row may have no action.
+
+    >>> frame = pd.DataFrame(
+    ...     {"day": [2, 1, 3], "state": ["worn", "new", "new"], "action": ["fix", "run", None]}
+    ... )
+    >>> demos = Demonstrations(frame, step="day")
+    >>> demos
+    Demonstrations(2 choices in 1 episode, 2 states, 2 actions)
+    >>> demos.to_frame()["next_state"].tolist()
+    ['worn', 'new', nan]
+    """
+
+    def __init__(
+        self,
+        frame: Any,
+        state: Columns = "state",
+        action: Columns = "action",
+        episode: Columns = None,
+        step: Any = None,
+        next_state: Columns = None,
+        count: Any = None,
+        *,
+        bins: Any = None,
+        step_size: Any = None,
+    ) -> None:
+        columns = LogColumns(state, action, episode, step, next_state, count, bins, step_size)
+        self._log = encode(Table(frame, "the log"), columns)
+
+    @classmethod
+    def from_log(cls, log: Log) -> Self:
+        """Wrap a log that is already encoded."""
+        demos = cls.__new__(cls)
+        demos._log = log
+        return demos
+
+    @classmethod
+    def from_minari(cls, dataset: Any, **keywords: Any) -> Self:
+        """The episodes of a Minari data set with discrete actions, or of the local one so named.
+
+        An observation of several parts gives the state columns `state_0`, `state_1` and so on.
+        States where episodes terminate, and are not merely truncated, are kept in `terminal`.
+        """
+        frame, state = minari_frame(dataset)
+        demos = cls(frame, state=state, episode="episode", step="step", **keywords)
+        log = demos._log
+        ended = log.state[frame["terminated"].to_numpy()[log.row]]
+        terminal = log.states[np.setdiff1d(ended, log.state[log.action >= 0])]
+        return cls.from_log(replace(log, terminal=terminal))
+
+    @property
+    def terminal(self) -> pd.Index | None:
+        """The states that the data's source flags as terminal, or None if it has no such flag."""
+        terminal = self._log.terminal
+        return None if terminal is None else terminal.intersection(self.states)
+
+    @property
+    def states(self) -> pd.Index:
+        """The states seen, next states included, in sorted order."""
+        return self._log.states
+
+    @property
+    def actions(self) -> pd.Index:
+        """The actions seen, in sorted order."""
+        return self._log.actions
+
+    @property
+    def n_choices(self) -> int:
+        """How many choices the log stands for. A row without an action is not a choice."""
+        return round(self._weights().sum())
+
+    @property
+    def n_episodes(self) -> int | None:
+        """The number of episodes, or None if the log names neither episodes nor steps."""
+        if self._log.episode is None and self._log.step is None:
+            return None
+        return len(self._episode_starts())
+
+    def __len__(self) -> int:
+        return self.n_choices
+
+    def __repr__(self) -> str:
+        n = self.n_episodes
+        episodes = "" if n is None else f" in {n:,} episode{'s' * (n != 1)}"
+        return (
+            f"Demonstrations({self.n_choices:,} choices{episodes}, {len(self.states):,} states, "
+            f"{len(self.actions):,} actions)"
+        )
+
+    def counts(self, mdp: DecisionProblem) -> np.ndarray:
+        """How often each action was chosen in each state, (S, A), checked against `mdp`."""
+        log, weights = self._log, self._weights()
+        pair, next_state = self.check_choices(mdp.states, mdp.actions, mdp.available)
+        faulty = np.zeros(len(pair), dtype=bool)
+        moved = (weights > 0) & (next_state >= 0)
+        if mdp.uncertainty is None and mdp.discount > 0 and moved.any():
+            faulty[moved] = mdp.transitions[pair[moved], next_state[moved]] == 0
+            if faulty.any():
+                row, where = log.where(faulty)
+                reachable = mdp.states[mdp.transitions[[pair[row]]].indices]
+                raise InputError(
+                    f"{where}: the log moves from {mdp.describe_pair(pair[row])} to state "
+                    f"{show(mdp.states[next_state[row]])}, which the dynamics rule out (they lead "
+                    f"to {listing(reachable)}). Correct the log or the dynamics, or estimate the "
+                    "dynamics from the log with MDP.estimate."
+                )
+        return np.bincount(pair, weights, mdp.available.size).reshape(mdp.available.shape)
+
+    def check_choices(
+        self, states: pd.Index, actions: pd.Index, available: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Refuse unknown labels and unavailable actions. Returns each row's pair and next state."""
+        state, action, next_state = self._positions(states, actions)
+        pair = state * len(actions) + np.maximum(action, 0)
+        if (faulty := (self._weights() > 0) & ~available.ravel()[pair]).any():
+            row, where = self._log.where(faulty)
+            fault = (
+                "that action is unavailable there. Correct the log, or the MDP"
+                if available[state[row]].any()
+                else "that state is terminal. Leave the action blank there, or correct `terminal`"
+            )
+            raise InputError(
+                f"{where}: action {show(actions[action[row]])} is logged in state "
+                f"{show(states[state[row]])}, but {fault}."
+            )
+        if self.n_episodes is None and self._log.row is not None:
+            self._check_blank_actions(~available.any(axis=1)[state])
+        return pair, next_state
+
+    def check_shows_moves(self) -> None:
+        """Refuse a log that never tells where a choice led, and warn of one that seldom does."""
+        log, weights = self._log, self._weights()
+        moves = weights[log.next_state >= 0].sum()
+        remedy = (
+            "Name the column that orders each episode in `step` (the order of the rows is never "
+            "relied on), or name a `next_state` column."
+            if log.step is None
+            else "No move is inferred across a gap in the steps. If consecutive steps are further "
+            "apart than was assumed, give the log's `step_size`."
+        )
+        if not moves:
+            raise InputError(f"{log.source} does not show where any choice led. {remedy}")
+        if log.step is not None and moves < (weights.sum() - len(self._episode_starts())) / 2:
+            message = f"{log.source} shows where only {moves:,.0f} of {len(self):,} choices led."
+            warnings.warn(f"{message} {remedy}", stacklevel=3)
+
+    def transition_counts(self, states: pd.Index, actions: pd.Index) -> sparse.csr_array:
+        """How often each pair led to each state, as a sparse (S*A, S) matrix."""
+        state, action, next_state = self._positions(states, actions)
+        weights = self._weights()
+        moved = (weights > 0) & (next_state >= 0)
+        entries = (state[moved] * len(actions) + action[moved], next_state[moved])
+        shape = (len(states) * len(actions), len(states))
+        return sparse.csr_array((weights[moved], entries), shape=shape)
+
+    def initial_counts(self, mdp: DecisionProblem) -> np.ndarray | None:
+        """How many episodes start in each state, (S,), or None if the log has no steps."""
+        if self._log.step is None:
+            return None
+        starts = self._episode_starts()
+        state = self._positions(mdp.states, mdp.actions)[0]
+        return np.bincount(state[starts], self._log.count[starts], mdp.n_states)
+
+    def label_uses(self) -> tuple[np.ndarray, np.ndarray]:
+        """How many rows show each of `states`, and each of `actions`."""
+        log = self._log
+        return (
+            np.bincount(log.state, log.count, len(log.states)),
+            np.bincount(np.maximum(log.action, 0), self._weights(), len(log.actions)),
+        )
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """The columns of `to_frame()`: `Demonstrations(d.to_frame(), **d.columns)` rebuilds `d`."""
+        log = self._log
+        state = _part_names(log.states, "state")
+        next_state = [f"next_{name}" for name in state]
+        columns = {
+            "episode": ["episode"] * (log.episode is not None),
+            "step": ["step"] * (log.step is not None),
+            "state": state,
+            "action": _part_names(log.actions, "action"),
+            "next_state": next_state * bool(log.step is not None or (log.next_state >= 0).any()),
+            "count": ["count"] * bool((log.count != 1).any()),
+        }
+        return {key: v[0] if len(v) == 1 else v for key, v in columns.items() if v}
+
+    def to_frame(self) -> pd.DataFrame:
+        """The log as a pandas frame, in an order that the order of the input cannot change.
+
+        The columns are `episode`, `step`, `state`, `action`, `next_state` and `count`, as far as
+        they are known. A state of several columns keeps their names, with `next_` in front for
+        the next state. An episode of several columns becomes a number.
+        """
+        log, columns = self._log, self.columns
+        data: dict[str, Any] = {}
+        if log.episodes is not None:
+            data["episode"] = log.episode if log.episodes.nlevels > 1 else log.episodes[log.episode]
+        if log.step is not None:
+            data["step"] = log.step
+        for key, labels in (
+            ("state", log.states),
+            ("action", log.actions),
+            ("next_state", log.states),
+        ):
+            names = columns.get(key, [])
+            for level, name in enumerate([names] if isinstance(names, str) else names):
+                data[name] = _decode(labels.get_level_values(level), getattr(log, key))
+        if "count" in columns:
+            data["count"] = log.count
+        return pd.DataFrame(data)
+
+    def folds(self, k: int, seed: int = 0) -> list[tuple[Self, Self]]:
+        """`k` pairs (train, test), split by episode, or by choice without several episodes."""
+        log, weights = self._log, self._weights()
+        rng = np.random.default_rng(seed)
+        episodes = np.unique(log.episode[weights > 0]) if log.episode is not None else np.arange(0)
+        units, unit = (len(episodes), "episodes") if len(episodes) > 1 else (len(self), "choices")
+        if not (isinstance(k, int | np.integer) and 2 <= k <= units):
+            raise InputError(f"The number of folds must be from 2 to the {units} {unit}, not {k}.")
+        if log.episode is not None and unit == "episodes":
+            fold_of = np.zeros(log.episode.max() + 1, dtype=int)
+            fold_of[episodes] = rng.permutation(units) % k
+            tests = [fold_of[log.episode] == fold for fold in range(k)]
+            return [(self._part(~test, log.count), self._part(test, log.count)) for test in tests]
+        pairs, left = [], np.floor(weights).astype(np.int64)
+        fraction_fold = rng.integers(k, size=len(left))
+        for fold in range(k):
+            drawn = rng.multivariate_hypergeometric(left, int(left.sum() // (k - fold)))
+            left = left - drawn
+            test = drawn + (weights % 1) * (fraction_fold == fold)
+            pairs.append((self._part(weights > test, weights - test), self._part(test > 0, test)))
+        return pairs
+
+    def _part(self, rows: np.ndarray, count: np.ndarray) -> Self:
+        return self.from_log(replace(self._log, count=count).take(rows).without_unused_labels())
+
+    def _weights(self) -> np.ndarray:
+        return np.where(self._log.action >= 0, self._log.count, 0.0)
+
+    def _episode_starts(self) -> np.ndarray:
+        episode = self._log.episode
+        return np.flatnonzero(np.diff([0] if episode is None else episode, prepend=-1))
+
+    def _positions(self, states: pd.Index, actions: pd.Index) -> list[np.ndarray]:
+        """Each row's state, action and next state in the given labels; -1 where blank."""
+        log = self._log
+        in_states, in_actions = match(log.states, states), match(log.actions, actions)
+        positions = []
+        for codes, found, labels, known, kind in (
+            (log.state, in_states, log.states, states, "state"),
+            (log.action, in_actions, log.actions, actions, "action"),
+            (log.next_state, in_states, log.states, states, "state"),
+        ):
+            positions.append(np.append(found, -1)[codes])
+            if (faulty := (positions[-1] < 0) & (codes >= 0)).any():
+                row, where = log.where(faulty)
+                raise unknown_label(labels[codes[row]], known, kind, where)
+        return positions
+
+    def _check_blank_actions(self, is_terminal: np.ndarray) -> None:
+        """With no episodes named, only a terminal state or the table's end explains a blank."""
+        faulty = (self._log.action < 0) & ~is_terminal
+        if faulty.sum() > 1 or (faulty.any() and not self._log.ends_blank):
+            raise InputError(
+                f"{self._log.where(faulty)[1]}: the action is blank or NaN, and the state is not "
+                "terminal. If an episode ends there, name the columns `episode` and `step`. "
+                "Otherwise fill it in, or remove the row."
+            )
+
+
+def _part_names(labels: pd.Index, kind: str) -> list[str]:
+    if labels.nlevels == 1:
+        return [kind]
+    names = [str(level if name is None else name) for level, name in enumerate(labels.names)]
+    return [f"{kind}_{name}" if name.isdigit() or name in FRAME_COLUMNS else name for name in names]
+
+
+def _decode(labels: pd.Index, codes: np.ndarray) -> Any:
+    values = labels.array
+    if labels.dtype.kind in "iub" and (codes < 0).any():
+        values = pd.array(labels.to_numpy())
+    return values.take(codes, allow_fill=True)

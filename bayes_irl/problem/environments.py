@@ -1,0 +1,98 @@
+"""Gymnasium environments and Minari data sets."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from bayes_irl.errors import InputError
+
+
+def gymnasium_dynamics(env: Any) -> dict[str, Any]:
+    """The MDP arguments that describe a tabular environment."""
+    env = getattr(env, "unwrapped", env)
+    if not hasattr(env, "P") or getattr(env, "fickle_passenger", False):
+        raise InputError(
+            "env must be a Gymnasium environment whose table `P` holds all its dynamics, such as "
+            'gymnasium.make("FrozenLake-v1"). For any other, log episodes and use MDP.estimate.'
+        )
+    n_states, n_actions = int(env.observation_space.n), int(env.action_space.n)
+    moves = [
+        (state, action, next_state, probability, terminated)
+        for state in range(n_states)
+        for action in range(n_actions)
+        for probability, next_state, _, terminated in env.P[state][action]
+        if probability > 0
+    ]
+    state, action, next_state, probability, ends = map(np.array, zip(*moves, strict=True))
+    ends = ends.astype(bool)
+    starts = np.flatnonzero(getattr(env, "initial_state_distrib", []))
+    if not len(starts):
+        starts = np.setdiff1d(np.arange(n_states), next_state[ends])
+    onward = sparse.csr_array(
+        (probability[~ends], (state[~ends], next_state[~ends])), (n_states,) * 2
+    )
+    in_play = np.isfinite(csgraph.dijkstra(onward, indices=starts, min_only=True))
+    # Gymnasium flags the move that ends an episode. Its target is terminal if play never goes on
+    # from there; otherwise the move leads to one extra state.
+    is_terminal = np.isin(np.arange(n_states), next_state[ends]) & ~in_play
+    leaves = ends & in_play[next_state]
+    if leaves.any():
+        next_state[leaves] = n_states
+        is_terminal = np.append(is_terminal, True)
+    size = len(is_terminal)
+    entries = (state * n_actions + action, next_state)
+    shape = (env.nrow, env.ncol) if hasattr(env, "nrow") else getattr(env, "shape", ())
+    on_grid = len(shape) == 2 and np.prod(shape) == size
+    return {
+        "transitions": sparse.csr_array((probability, entries), shape=(size * n_actions, size)),
+        "terminal": is_terminal,
+        "coordinates": np.indices(shape).reshape(2, -1).T if on_grid else None,
+    }
+
+
+def minari_frame(dataset: Any) -> tuple[pd.DataFrame, list[str]]:
+    """A row for each observation of a data set, and the names of its state columns."""
+    if isinstance(dataset, str):
+        try:
+            import minari
+        except ImportError as error:
+            raise ImportError("Minari is an extra: pip install 'bayes-irl[minari]'") from error
+        try:
+            dataset = minari.load_dataset(dataset)
+        except (FileNotFoundError, ValueError) as error:
+            raise InputError(f"Cannot load the Minari data set {dataset!r}: {error}") from error
+    if not hasattr(getattr(dataset, "action_space", None), "n"):
+        raise InputError("dataset must be a Minari data set, or its id, with discrete actions.")
+    frames, state = [], {}
+    for episode in dataset.iterate_episodes():
+        state = _observation_columns(episode.observations, "state")
+        steps = np.arange(len(episode.actions) + 1)
+        # The final observation has no action.
+        columns = {
+            "episode": episode.id,
+            "step": steps,
+            "action": np.append(episode.actions, np.nan),
+        }
+        frames.append(
+            pd.DataFrame(columns | state | {"terminated": [False, *episode.terminations]})
+        )
+    if not frames:
+        raise InputError("The Minari data set has no episodes.")
+    return pd.concat(frames, ignore_index=True), list(state)
+
+
+def _observation_columns(observations: Any, name: str) -> dict[str, Any]:
+    if isinstance(observations, Mapping | tuple):
+        parts = (
+            observations.items() if isinstance(observations, Mapping) else enumerate(observations)
+        )
+        nested = [_observation_columns(part, f"{name}_{key}") for key, part in parts]
+        return {column: values for columns in nested for column, values in columns.items()}
+    array = np.asarray(observations)
+    if array.ndim == 1:
+        return {name: array}
+    return {f"{name}_{i}": part for i, part in enumerate(array.reshape(len(array), -1).T)}

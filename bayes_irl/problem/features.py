@@ -1,0 +1,105 @@
+"""Reward features, aligned with a problem's states and actions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_irl.errors import InputError
+from bayes_irl.problem.labels import as_index, distinct_labels, factorize, listing, locate, show
+from bayes_irl.problem.limits import check_size
+from bayes_irl.problem.mdp import DecisionProblem
+from bayes_irl.problem.table import Table, header_key
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """K named features. `values` is (S, A, K), and 0 where an action is unavailable."""
+
+    names: pd.Index
+    values: np.ndarray
+
+
+def align_features(features: Any, mdp: DecisionProblem) -> Features:
+    """Features from None, a mapping of names to features, or a table with a column for each.
+
+    A table is keyed by state, by action or by both, in its index or in columns called `state`
+    (or as the parts of the state are) and `action`.
+    """
+    shape = (mdp.n_states, mdp.n_actions)
+    if isinstance(features, Features):
+        if features.values.shape != (*shape, len(features.names)):
+            raise InputError(
+                f"features has shape {features.values.shape}, which does not fit {mdp!r}."
+            )
+        return features
+    source = ""
+    if features is None:
+        features = {}
+    elif "feature" in getattr(features, "dims", ()):
+        features = {name: features.sel(feature=name) for name in features["feature"].to_numpy()}
+    elif hasattr(features, "columns"):
+        table = Table(features, "features")
+        features, source = _keyed_columns(table, mdp), f"{table.source}: "
+    elif not isinstance(features, Mapping):
+        raise InputError(
+            'features must map names to features, as in {"cost": array}, or be a table with a '
+            f"column for each feature, not {type(features).__name__}."
+        )
+    names = distinct_labels(list(features), "features").to_flat_index()
+    check_size(mdp.available.size * len(names), "array entries", "features", "Use fewer features.")
+    values = np.empty((*shape, len(names)))
+    for position, (name, feature) in enumerate(features.items()):
+        values[:, :, position] = mdp.pair_array(feature, f"{source}feature {show(name)}")
+    return Features(names, values)
+
+
+def _keyed_columns(table: Table, mdp: DecisionProblem) -> dict[Any, pd.Series]:
+    names = list(mdp.states.names)
+    state = next((key for key in (names, ["state"]) if all(map(table.has, key))), [])
+    keys = [*state, *(["action"] if table.has("action") else [])]
+    index = table.frame.index
+    if keys:
+        columns = table.columns(keys, "features")
+        table.check_labels(columns)
+        index = as_index(pd.concat(columns, axis=1))
+    if not keys and isinstance(index, pd.RangeIndex) and not index.equals(mdp.states):
+        raise InputError(
+            f"{table.source} does not say which state each row is for. Add a column 'state' or "
+            f"'action' or both, or put the labels in the index. Its columns are "
+            f"{listing(table.frame.columns)}."
+        )
+    used = set(map(header_key, keys))
+    return {
+        name: pd.Series(table.numbers(table.column(name, "features"), blanks=True), index=index)
+        for name in table.frame.columns
+        if header_key(name) not in used
+    }
+
+
+def indicator_features(categories: Any, base: Any = None) -> dict[str, pd.Series]:
+    """A 0/1 feature for each category but the base, against which the others are measured.
+
+    `categories` is a Series labelled by state, by action or by both, or a sequence with an entry
+    for each state. `base` defaults to the first category in sorted order. One is always left out,
+    because together they add up to a constant, which choices cannot identify.
+
+    >>> terrain = pd.Series({"a": "grass", "b": "mud", "c": "road"}, name="terrain")
+    >>> features = indicator_features(terrain, base="road")
+    >>> {name: feature.tolist() for name, feature in features.items()}
+    {'terrain=grass': [1.0, 0.0, 0.0], 'terrain=mud': [0.0, 1.0, 0.0]}
+    """
+    is_labelled = isinstance(categories, pd.Series | Mapping)
+    series = pd.Series(categories)
+    codes, levels = factorize([series])
+    check_size(len(codes) * len(levels), "array entries", "categories", "Use fewer categories.")
+    left_out = 0 if base is None else locate(as_index([base]), levels, "category", "base")[0]
+    prefix = "" if series.name is None else f"{series.name}="
+    features = {}
+    for code, level in enumerate(levels):
+        if code != left_out:
+            flags = np.where(codes < 0, np.nan, codes == code)
+            features[f"{prefix}{level}"] = pd.Series(flags, series.index) if is_labelled else flags
+    return features

@@ -1,0 +1,169 @@
+"""A log as arrays of codes, in an order that the order of the user's rows cannot change."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayes_irl.errors import InputError
+from bayes_irl.problem.binning import bin_columns, check_bins
+from bayes_irl.problem.labels import factorize, show
+from bayes_irl.problem.steps import longest_step, step_times
+from bayes_irl.problem.table import Columns, Table, as_list, stack
+
+BLANK_ACTION = "Only an episode's last row may lack an action. Fill it in, or remove the row."
+
+
+@dataclass(frozen=True)
+class LogColumns:
+    """Which columns of a table hold what: the arguments of `Demonstrations`."""
+
+    state: Columns
+    action: Columns
+    episode: Columns
+    step: Any
+    next_state: Columns
+    count: Any
+    bins: Any
+    step_size: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    """One entry a row in each array. Codes index the labels, and -1 stands for a blank."""
+
+    states: pd.Index
+    actions: pd.Index
+    episodes: pd.Index | None
+    source: str
+    state: np.ndarray
+    action: np.ndarray
+    next_state: np.ndarray
+    count: np.ndarray
+    episode: np.ndarray | None
+    step: pd.Index | None
+    row: pd.Index | None
+    """What the user calls each row. None for a log that was reduced to counts."""
+    ends_blank: bool = False
+    """Whether the user's last row has no action."""
+    terminal: pd.Index | None = None
+
+    def where(self, faulty: np.ndarray) -> tuple[int, str]:
+        """The first faulty row, and its name for a message."""
+        position = int(np.argmax(faulty))
+        row = "" if self.row is None else f", row {show(self.row[position])}"
+        return position, self.source + row
+
+    def take(self, rows: np.ndarray) -> Self:
+        names = ("state", "action", "next_state", "count", "episode", "step", "row")
+        arrays = {name: getattr(self, name) for name in names}
+        return replace(self, **{k: v[rows] for k, v in arrays.items() if v is not None})
+
+    def without_unused_labels(self) -> Self:
+        states, (state, next_state) = _compact(self.states, self.state, self.next_state)
+        actions, (action,) = _compact(self.actions, self.action)
+        return replace(
+            self, states=states, state=state, next_state=next_state, actions=actions, action=action
+        )
+
+
+def _compact(labels: pd.Index, *codes: np.ndarray) -> tuple[pd.Index, list[np.ndarray]]:
+    used = np.zeros(len(labels) + 1, dtype=bool)
+    used[np.concatenate(codes)] = True
+    renumbered = np.append(np.cumsum(used[:-1]) - 1, -1)
+    return labels[used[:-1]], [renumbered[array] for array in codes]
+
+
+def no_choices(source: str) -> InputError:
+    return InputError(f"{source} is empty: it needs at least one row with a state and an action.")
+
+
+def encode(table: Table, columns: LogColumns) -> Log:
+    """Validate a table and turn it into a `Log`."""
+    action, actions = table.labels(table.columns(columns.action, "action"), blanks=True)
+    count = np.ones(len(table))
+    if columns.count is not None:
+        count_column = table.column(columns.count, "count")
+        count = table.numbers(count_column)
+        table.refuse(count < 0, count_column, "A count cannot be negative.")
+    if not count[action >= 0].any():
+        raise no_choices(table.source)
+    state, next_state, states = _encode_states(table, columns)
+    episode, episodes = None, None
+    if columns.episode is not None:
+        episode, episodes = table.labels(table.columns(columns.episode, "episode"))
+    log = Log(
+        states=states,
+        actions=actions,
+        episodes=episodes,
+        source=table.source,
+        state=state,
+        action=action,
+        next_state=next_state,
+        count=count,
+        episode=episode,
+        step=None,
+        row=table.frame.index,
+        ends_blank=bool(action[-1] < 0),
+    )
+    return _order_by_content(log) if columns.step is None else _order_by_step(log, table, columns)
+
+
+def _encode_states(table: Table, columns: LogColumns) -> tuple[np.ndarray, np.ndarray, pd.Index]:
+    now = table.columns(columns.state, "state")
+    table.check_labels(now)
+    later = []
+    if columns.next_state is not None:
+        later = table.columns(columns.next_state, "next_state")
+        table.check_labels(later, blanks=True)
+    names = as_list(columns.state)
+    for name, bins in check_bins(columns.bins, names).items():
+        part = slice(names.index(name), names.index(name) + 1)
+        binned = bin_columns(table, now[part] + later[part], bins)
+        now[part], later[part] = binned[:1], binned[1:]
+    codes, states = factorize(stack(now, later) if later else now)
+    state, next_state = codes[: len(table)], codes[len(table) :]
+    return state, next_state if later else np.full(len(table), -1), states
+
+
+def _order_by_content(log: Log) -> Log:
+    """Without steps the rows have no order, so nothing is inferred from the one they came in."""
+    keys = [log.count, log.next_state, log.action, log.state, log.action < 0]
+    if log.episode is None:
+        return log.take(np.lexsort(keys))
+    log = log.take(np.lexsort([*keys, log.episode]))
+    _refuse_blank_actions(log, np.append(np.diff(np.asarray(log.episode)) == 0, False))
+    return log
+
+
+def _order_by_step(log: Log, table: Table, columns: LogColumns) -> Log:
+    step = table.column(columns.step, "step")
+    times, is_counter = step_times(table, step)
+    episode = np.zeros(len(table), dtype=int) if log.episode is None else log.episode
+    order = np.lexsort([times, episode])
+    log = replace(log, step=pd.Index(step)).take(order)
+    same_episode, elapsed = np.diff(episode[order]) == 0, np.diff(times[order])
+    if (repeated := same_episode & (elapsed == 0)).any():
+        position, where = log.where(repeated)
+        first, second = order[position : position + 2]
+        within, remedy = "", "If the log has several episodes, name their column in `episode`."
+        if log.episodes is not None:
+            within = f" of episode {show(log.episodes[episode[first]])}"
+            remedy = "Remove the duplicate, or name more columns in `episode`."
+        raise InputError(
+            f"{where}: step {show(step[first])}{within} is duplicated in row "
+            f"{show(table.frame.index[second])}. {remedy}"
+        )
+    shortest = elapsed[same_episode].min() if same_episode.any() else 0
+    is_close = elapsed < longest_step(columns.step_size, is_counter, shortest)
+    is_followed = np.append(same_episode & is_close, False)
+    _refuse_blank_actions(log, is_followed)
+    if columns.next_state is not None:
+        return log
+    return replace(log, next_state=np.where(is_followed, np.roll(log.state, -1), -1))
+
+
+def _refuse_blank_actions(log: Log, is_followed: np.ndarray) -> None:
+    if (faulty := is_followed & (log.action < 0)).any():
+        raise InputError(f"{log.where(faulty)[1]}: the action is blank or NaN. {BLANK_ACTION}")

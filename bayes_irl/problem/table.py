@@ -1,0 +1,152 @@
+"""A user's table, with its columns found by name and its faults reported by row."""
+
+import re
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_irl.errors import InputError
+from bayes_irl.problem.labels import factorize, listing, match, show, unknown_label
+from bayes_irl.problem.limits import check_size
+
+type Columns = Hashable | Sequence[Hashable]
+
+
+def as_list(columns: Any) -> list[Any]:
+    if columns is None:
+        return []
+    return list(columns) if isinstance(columns, list | tuple | pd.Index) else [columns]
+
+
+def header_key(name: Any) -> str:
+    return re.sub(r"[\s_-]+", "", str(name)).casefold()
+
+
+def find_column(columns: Sequence[Any], name: Any, argument: str, source: str) -> Any:
+    """The column called `name`, give or take letter case, spaces and underscores."""
+    found = [column for column in columns if column == name] or [
+        column for column in columns if header_key(column) == header_key(name)
+    ]
+    if not found:
+        raise InputError(
+            f"{source} has no column {show(name)}. Its columns are {listing(columns, 30)}. "
+            f"Name the right one in `{argument}`."
+        )
+    if len(found) > 1:
+        raise InputError(f"{source} has {len(found)} columns called {show(name)}. Rename one.")
+    return found[0]
+
+
+def to_pandas(frame: Any, source: str) -> pd.DataFrame:
+    if isinstance(frame, pd.DataFrame):
+        return frame
+    import narwhals
+
+    wrapped = narwhals.from_native(frame, pass_through=True)
+    if isinstance(wrapped, narwhals.LazyFrame):
+        wrapped = wrapped.collect()
+    if not isinstance(wrapped, narwhals.DataFrame):
+        raise InputError(
+            f"{source} must be a data frame (pandas, Polars, Arrow, DuckDB or Dask), not "
+            f"{type(frame).__name__}. A log in a file is read by read_demonstrations."
+        )
+    # Whole numbers stay exact even where a column has blanks.
+    return wrapped.to_arrow().to_pandas(integer_object_nulls=True)
+
+
+class Table:
+    """A pandas frame and what to call it in messages. A file's reader sets `attrs["source"]`."""
+
+    def __init__(self, frame: Any, name: str) -> None:
+        self.frame = to_pandas(frame, name)
+        self.source: str = self.frame.attrs.get("source", name)
+        check_size(
+            len(self.frame), "rows in memory", self.source, "Pass a lazy frame or a Parquet file."
+        )
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def where(self, position: Any) -> str:
+        return f"{self.source}, row {show(self.frame.index[position])}"
+
+    def has(self, name: Any) -> bool:
+        return header_key(name) in map(header_key, self.frame.columns)
+
+    def column(self, name: Any, argument: str) -> pd.Series:
+        if name is not None and name in self.frame.index.names and not self.has(name):
+            return pd.Series(self.frame.index.get_level_values(name), name=name)
+        found = find_column(list(self.frame.columns), name, argument, self.source)
+        return self.frame[found].reset_index(drop=True).rename(name)
+
+    def columns(self, names: Columns, argument: str) -> list[pd.Series]:
+        if not as_list(names):
+            raise InputError(f"`{argument}` must name a column of {self.source}.")
+        return [self.column(name, argument) for name in as_list(names)]
+
+    def refuse(self, faulty: Any, column: pd.Series, fault: str) -> None:
+        """Raise for the first faulty row, if there is one."""
+        rows = np.flatnonzero(faulty)
+        if len(rows):
+            value = column.iloc[rows[0]]
+            held = "is blank or NaN" if pd.isna(value) is True else f"holds {show(value)}"
+            more = f" (as in {len(rows) - 1:,} more rows)" if len(rows) > 1 else ""
+            raise InputError(
+                f"{self.where(rows[0])}: column {show(column.name)} {held}{more}. {fault}"
+            )
+
+    def numbers(self, column: pd.Series, blanks: bool = False) -> np.ndarray:
+        """A column as finite floats, with NaN for a blank cell if `blanks`."""
+        if column.dtype.kind in "mMc":
+            self.refuse(column.notna(), column, "Put a real number there.")
+        values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+        faulty = ~np.isfinite(values) & (column.notna().to_numpy() if blanks else True)
+        self.refuse(faulty, column, "Put a finite number there.")
+        return values
+
+    def labels(
+        self, columns: Sequence[pd.Series], blanks: bool = False
+    ) -> tuple[np.ndarray, pd.Index]:
+        """Codes and sorted labels. If `blanks`, a wholly blank label is allowed, with code -1."""
+        self.check_labels(columns, blanks)
+        return factorize(columns)
+
+    def check_labels(self, columns: Sequence[pd.Series], blanks: bool = False) -> None:
+        missing = np.array([column.isna() for column in columns])
+        if blanks:
+            missing &= ~missing.all(axis=0)
+        for column, faulty in zip(columns, missing, strict=True):
+            self.refuse(faulty, column, "Fill it in, or remove the row.")
+            if column.dtype.kind == "f":
+                infinite = np.isinf(column.to_numpy(float, na_value=np.nan))
+                self.refuse(infinite, column, "Put a finite number there, or remove the row.")
+
+    def positions(self, columns: Sequence[pd.Series], known: pd.Index, kind: str) -> np.ndarray:
+        """Each row's position in `known`."""
+        codes, labels = self.labels(columns)
+        positions = match(labels, known)[codes]
+        if (positions < 0).any():
+            row = np.argmin(positions)
+            raise unknown_label(labels[codes[row]], known, kind, self.where(row))
+        return positions
+
+
+def stack(first: Sequence[pd.Series], second: Sequence[pd.Series]) -> list[pd.Series]:
+    """Put next-state columns under state columns, so that they share one set of labels."""
+    if len(first) != len(second):
+        raise InputError(
+            f"`state` names {len(first)} columns and `next_state` {len(second)}. "
+            "Give one next-state column for each state column, in the same order."
+        )
+    return [
+        pd.concat([upper, _like(lower, upper)], ignore_index=True).rename(upper.name)
+        for upper, lower in zip(first, second, strict=True)
+    ]
+
+
+def _like(column: pd.Series, other: pd.Series) -> pd.Series:
+    if other.dtype.kind in "iu" and column.dtype.kind == "f":
+        return column.convert_dtypes()
+    return column.astype(object) if column.isna().all() else column
