@@ -1,0 +1,208 @@
+"""PRO-RL on a table of transitions, under the user's labels."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_irl.decisions.pro_rl import Rows, Solution, solve_pro_rl
+from bayes_irl.errors import FitWarning, InputError
+from bayes_irl.front import pro_rl_inputs as inputs
+from bayes_irl.problem.labels import (
+    distinct_labels,
+    listing,
+    locate,
+)
+from bayes_irl.problem.table import Columns, Table, stack
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ProRLResult(Solution):
+    """A policy from logs. The arrays' rows follow `states`, and their columns `actions`."""
+
+    states: pd.Index
+    actions: pd.Index
+
+    @property
+    def uncovered_states(self) -> pd.Index:
+        """The states, other than terminal ones, in which the log shows no action."""
+        return self.states[self.coverage.uncovered]
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each state and action, with `policy`, `ratio` and the state's `value`."""
+        index = pd.MultiIndex.from_product(
+            [self.states.to_flat_index(), self.actions.to_flat_index()], names=["state", "action"]
+        )
+        value = np.repeat(self.value, len(self.actions))
+        columns = {"policy": self.policy.ravel(), "ratio": self.ratio.ravel(), "value": value}
+        return pd.DataFrame(columns, index=index)
+
+    def __repr__(self) -> str:
+        coverage, uncovered = self.coverage, self.uncovered_states
+        lines = {
+            "optimisation gap": f"{self.gap:.2g}",
+            "largest ratio": f"{coverage.largest_ratio:.3g}",
+            "effective sample size": (
+                f"{coverage.effective_sample_size:,.0f} of {coverage.sample_size:,.0f} steps"
+            ),
+            "uncovered states": (
+                f"{len(uncovered):,} ({listing(uncovered, 5)})" if len(uncovered) else "none"
+            ),
+            "stranded flow": f"{coverage.stranded:.2%}",
+        }
+        return "\n".join(
+            [
+                f"PRO-RL policy over {len(self.states):,} states and {len(self.actions):,} actions",
+                *(f"  {name:<23}{text}" for name, text in lines.items()),
+                "See .policy, .ratio and .value, or .to_frame() for a labelled table.",
+            ]
+        )
+
+
+def pro_rl(
+    frame: Any,
+    initial_states: Any,
+    discount: float,
+    *,
+    regularization: float,
+    max_ratio: float | None = None,
+    behaviour: Any = None,
+    terminal: Any = None,
+    available: Any = None,
+    min_ratio: float | None = None,
+    regularizer: Any = None,
+    value_features: Any = None,
+    ratio_features: Any = None,
+    cloning_share: float = 0.2,
+    seed: int = 0,
+    tolerance: float = 1e-6,
+    max_iterations: int = 20_000,
+    states: Any = None,
+    actions: Any = None,
+    state: Columns = "state",
+    action: Columns = "action",
+    reward: Any = "reward",
+    next_state: Columns = "next_state",
+    count: Any = None,
+) -> ProRLResult:
+    """A better policy from logged rewards and moves, kept close to what the logs cover.
+
+    Args:
+        frame: A pandas, Polars, Arrow, DuckDB or Dask table with a row for each step.
+        initial_states: The first state of each episode, or a dict of states to probabilities.
+        discount: From 0 to 1. A discount of 1 needs `terminal`.
+        regularization: The price of departing from the logs, in units of reward a step.
+        max_ratio: A cap, above 1, on the new policy's occupancy over that of the logs.
+        behaviour: The policy (S, A) that made the logs. None clones from held-out rows.
+        terminal: The states where an episode ends.
+        available: Boolean (S, A): the actions that the policy may take.
+        min_ratio: A floor, below 1, on each logged state's mean ratio. With `regularization=0`
+            the default is one that every policy meets.
+        regularizer: `(f, derivative)`, elementwise functions of the ratio. The default is w²/2.
+        value_features: An array (S, K), or named features by state, for a linear value.
+        ratio_features: An array (S, A, J), or named features, for a linear ratio.
+        cloning_share: The share of steps held out for cloning. 0 uses every step for both jobs.
+        seed: Draws the held-out steps.
+        tolerance: Warn if the gap is above this times (the rewards' range + `regularization`).
+        max_iterations: The most steps in one run of the optimiser.
+        states, actions: The labels, in the order wanted. By default those logged, sorted.
+        state, action, reward, next_state: Column names.
+        count: The column that says how many steps each row stands for.
+
+    Returns:
+        `.policy` (S, A), `.ratio` (S, A), `.value` (S,), the certificate `.gap` in the reward's
+        units, `.coverage`, and the labels `.states` and `.actions`.
+
+    >>> log = pd.DataFrame({"action": ["rest", "work"], "reward": [0.0, 1.0]})
+    >>> log["state"] = log["next_state"] = "desk"
+    >>> result = pro_rl(log, ["desk"], 0.9, regularization=1.0, behaviour=[[0.5, 0.5]])
+    >>> result.policy.round(3)
+    array([[0.25, 0.75]])
+    """
+    table = Table(frame, "the log")
+    now, later = table.columns(state, "state"), table.columns(next_state, "next_state")
+    chosen, rewards = table.columns(action, "action"), table.column(reward, "reward")
+    weight = np.ones(len(table))
+    if count is not None:
+        weight = table.numbers(counts := table.column(count, "count"))
+        table.refuse(weight < 0, counts, "A count cannot be negative.")
+    if not weight.any():
+        raise InputError(f"{table.source} is empty. Give a row for each logged step.")
+    for column in later:
+        remedy = "If the episode ends there, name an end state and list it in `terminal`."
+        table.refuse(column.isna(), column, remedy)
+    table.check_labels([*now, *chosen, *later])
+    both = stack(now, later)
+    first, first_weight = inputs.read_initial(initial_states)
+    if states is None:
+        states = inputs.with_initial(inputs.logged_labels(both, "state"), first)
+    problem = inputs.label_holder(
+        distinct_labels(states, "states"),
+        inputs.logged_labels(chosen, "action")
+        if actions is None
+        else distinct_labels(actions, "actions"),
+        terminal,
+        available,
+    )
+    states, shape = problem.states, problem.available.shape
+    rows = Rows(
+        state=table.positions(now, states, "state"),
+        action=table.positions(chosen, problem.actions, "action"),
+        reward=table.numbers(rewards),
+        next_state=table.positions([part[len(table) :] for part in both], states, "state"),
+        weight=weight,
+    )
+    logged = rows.counts(shape).any(axis=1)
+    if behaviour is not None:
+        behaviour = inputs.read_behaviour(behaviour, problem, logged)
+    inputs.refuse_impossible_rows(table, rows, problem, behaviour, now[0], chosen[0])
+    initial = np.bincount(locate(first, states, "state", "initial_states"), first_weight, shape[0])
+    if not initial[logged].any():
+        raise InputError(
+            f"initial_states: the log shows no action in any of them ({listing(first.unique())}). "
+            "Give the state in which each episode starts."
+        )
+    solution = solve_pro_rl(
+        rows,
+        shape,
+        initial,
+        discount,
+        regularization=regularization,
+        terminal=problem.is_terminal,
+        available=problem.available,
+        behaviour=behaviour,
+        max_ratio=max_ratio,
+        min_ratio=min_ratio,
+        regularizer=inputs.read_regularizer(regularizer),
+        value_features=inputs.read_features(value_features, problem, "value_features"),
+        ratio_features=inputs.read_features(ratio_features, problem, "ratio_features"),
+        cloning_share=cloning_share,
+        seed=seed,
+        tolerance=tolerance,
+        max_iterations=max_iterations,
+    )
+    _warn_of_thin_cover(solution, rows, states)
+    return ProRLResult(**vars(solution), states=states, actions=problem.actions)
+
+
+def _warn_of_thin_cover(solution: Solution, rows: Rows, states: pd.Index) -> None:
+    coverage = solution.coverage
+    # A state often entered and never left is more likely an end than a gap in the log.
+    ends = coverage.uncovered & (np.bincount(rows.next_state, rows.weight, len(states)) >= 10)
+    if ends.any():
+        message = (
+            f"The log often enters the states {listing(states[ends])} and never acts there, so the "
+            "policy takes them for the worst outcome. If episodes end there, list them in "
+            "`terminal`."
+        )
+    elif coverage.stranded > 0.05:
+        message = (
+            f"{coverage.stranded:.0%} of the policy's flow reaches states where the log shows no "
+            "action, or too few to carry it, and is given the worst value. Collect more data "
+            "there, or raise max_ratio if it is set."
+        )
+    else:
+        return
+    warnings.warn(message, FitWarning, stacklevel=3)
