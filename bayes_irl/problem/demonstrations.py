@@ -13,7 +13,7 @@ from bayes_irl.problem.environments import minari_frame
 from bayes_irl.problem.labels import listing, match, show, unknown_label
 from bayes_irl.problem.log import Log, LogColumns, encode
 from bayes_irl.problem.mdp import DecisionProblem
-from bayes_irl.problem.table import Columns, Table
+from bayes_irl.problem.table import Columns, Table, is_lazy
 
 FRAME_COLUMNS = ("episode", "step", "action", "count")
 
@@ -53,7 +53,12 @@ class Demonstrations:
         step_size: Any = None,
     ) -> None:
         columns = LogColumns(state, action, episode, step, next_state, count, bins, step_size)
-        self._log = encode(Table(frame, "the log"), columns)
+        if is_lazy(frame):
+            from bayes_irl.problem.lazy import reduce_lazily
+
+            self._log: Log = reduce_lazily(frame, columns, "the log")
+        else:
+            self._log = encode(Table(frame, "the log"), columns)
 
     @classmethod
     def from_log(cls, log: Log) -> Self:
@@ -101,7 +106,7 @@ class Demonstrations:
     def n_episodes(self) -> int | None:
         """The number of episodes, or None if the log names neither episodes nor steps."""
         if self._log.episode is None and self._log.step is None:
-            return None
+            return self._log.reduced_episodes
         return len(self._episode_starts())
 
     def __len__(self) -> int:
@@ -151,7 +156,7 @@ class Demonstrations:
                 f"{where}: action {show(actions[action[row]])} is logged in state "
                 f"{show(states[state[row]])}, but {fault}."
             )
-        if self.n_episodes is None and self._log.row is not None:
+        if self.n_episodes is None:
             self._check_blank_actions(~available.any(axis=1)[state])
         return pair, next_state
 
@@ -159,16 +164,17 @@ class Demonstrations:
         """Refuse a log that never tells where a choice led, and warn of one that seldom does."""
         log, weights = self._log, self._weights()
         moves = weights[log.next_state >= 0].sum()
+        is_ordered = log.step is not None or log.starts is not None
         remedy = (
             "Name the column that orders each episode in `step` (the order of the rows is never "
             "relied on), or name a `next_state` column."
-            if log.step is None
+            if not is_ordered
             else "No move is inferred across a gap in the steps. If consecutive steps are further "
             "apart than was assumed, give the log's `step_size`."
         )
         if not moves:
             raise InputError(f"{log.source} does not show where any choice led. {remedy}")
-        if log.step is not None and moves < (weights.sum() - len(self._episode_starts())) / 2:
+        if is_ordered and moves < (weights.sum() - (self.n_episodes or 0)) / 2:
             message = f"{log.source} shows where only {moves:,.0f} of {len(self):,} choices led."
             warnings.warn(f"{message} {remedy}", stacklevel=3)
 
@@ -183,11 +189,11 @@ class Demonstrations:
 
     def initial_counts(self, mdp: DecisionProblem) -> np.ndarray | None:
         """How many episodes start in each state, (S,), or None if the log has no steps."""
-        if self._log.step is None:
-            return None
-        starts = self._episode_starts()
-        state = self._positions(mdp.states, mdp.actions)[0]
-        return np.bincount(state[starts], self._log.count[starts], mdp.n_states)
+        log, state = self._log, self._positions(mdp.states, mdp.actions)[0]
+        if log.step is None:
+            return None if log.starts is None else np.bincount(state, log.starts, mdp.n_states)
+        first = self._episode_starts()
+        return np.bincount(state[first], log.count[first], mdp.n_states)
 
     def label_uses(self) -> tuple[np.ndarray, np.ndarray]:
         """How many rows show each of `states`, and each of `actions`."""
@@ -261,7 +267,8 @@ class Demonstrations:
         return pairs
 
     def _part(self, rows: np.ndarray, count: np.ndarray) -> Self:
-        return self.from_log(replace(self._log, count=count).take(rows).without_unused_labels())
+        part = replace(self._log, count=count, starts=None, reduced_episodes=None).take(rows)
+        return self.from_log(part.without_unused_labels())
 
     def _weights(self) -> np.ndarray:
         return np.where(self._log.action >= 0, self._log.count, 0.0)

@@ -15,7 +15,7 @@ import pandas as pd
 from bayes_irl.errors import InputError
 
 # A leading zero or plus sign marks a name ("007"), not a quantity.
-PLAIN_NUMBER = r"-?(?:0|[1-9]\d*)(?:\.\d+)?"
+PLAIN_NUMBER = r"-?(?:0|[1-9]\d{0,30})(?:[.,]\d+)?"
 
 
 def show(label: Any) -> str:
@@ -40,7 +40,7 @@ def loose(label: Any) -> Any:
         return label
     text = " ".join(label.split()).casefold()
     if re.fullmatch(PLAIN_NUMBER, text):
-        return float(text) if "." in text else int(text)
+        return int(text) if text.lstrip("-").isdigit() else float(text.replace(",", "."))
     return {"true": True, "false": False}.get(text, text)
 
 
@@ -173,7 +173,7 @@ def locate(wanted: pd.Index, known: pd.Index, kind: str, where: str) -> np.ndarr
     return positions
 
 
-def merge_spellings(labels: pd.Index, uses: np.ndarray, kind: str) -> pd.Index:
+def merge_spellings(labels: pd.Index, uses: np.ndarray, kind: str, remedy: str = "") -> pd.Index:
     """Keep the most used of labels that differ only in letter case or spacing."""
     parts = labels.to_frame(index=False)
     if all(dtype.kind in "iufbmM" for dtype in parts.dtypes):
@@ -181,17 +181,20 @@ def merge_spellings(labels: pd.Index, uses: np.ndarray, kind: str) -> pd.Index:
     kept: dict[Any, int] = {}
     merged = []
     for position in np.argsort(-uses, kind="stable"):
-        winner = kept.setdefault(loose(labels[position]), position)
+        key = loose(labels[position])
+        # As names, 1.1 and 1.10 differ.
+        is_decimal = isinstance(key, float) and not key.is_integer()
+        winner = kept.setdefault(labels[position] if is_decimal else key, position)
         if winner != position:
             merged.append(f"{show(labels[position])} as {show(labels[winner])}")
     if not merged:
         return labels
-    remedy = f"If they are different {kind}s, list them all in `{kind}s`"
+    remedy = f"If they differ, {remedy or f'list them all in `{kind}s`'}"
     # In short codes (genotypes, chess pieces) the case often carries the meaning.
     if all(re.fullmatch("[A-Za-z]{1,2}", str(label)) for label in labels):
         raise InputError(
             f"It is unclear whether to read the {kind} {merged[0]}. {remedy}; "
-            "if not, list only one spelling there."
+            "if not, spell them alike."
         )
     warnings.warn(f"Reading the {kind} {', '.join(merged[:5])}. {remedy}.", stacklevel=4)
     return labels[np.sort(list(kept.values()))]

@@ -41,13 +41,16 @@ class Log:
     action: np.ndarray
     next_state: np.ndarray
     count: np.ndarray
-    episode: np.ndarray | None
-    step: pd.Index | None
-    row: pd.Index | None
+    episode: np.ndarray | None = None
+    step: pd.Index | None = None
+    row: pd.Index | None = None
     """What the user calls each row. None for a log that was reduced to counts."""
     ends_blank: bool = False
     """Whether the user's last row has no action."""
     terminal: pd.Index | None = None
+    starts: np.ndarray | None = None
+    """In a log reduced to counts, how many of each row's choices open an episode."""
+    reduced_episodes: int | None = None
 
     def where(self, faulty: np.ndarray) -> tuple[int, str]:
         """The first faulty row, and its name for a message."""
@@ -56,9 +59,16 @@ class Log:
         return position, self.source + row
 
     def take(self, rows: np.ndarray) -> Self:
-        names = ("state", "action", "next_state", "count", "episode", "step", "row")
+        names = ("state", "action", "next_state", "count", "episode", "step", "row", "starts")
         arrays = {name: getattr(self, name) for name in names}
         return replace(self, **{k: v[rows] for k, v in arrays.items() if v is not None})
+
+    def with_equal_rows_merged(self) -> Self:
+        """For a sorted log of counts, whose engine may have split a move over several rows."""
+        keys = np.stack([self.state, self.action, self.next_state])
+        first = np.flatnonzero(np.diff(keys, prepend=-2).any(axis=0))
+        starts = None if self.starts is None else np.add.reduceat(self.starts, first)
+        return replace(self.take(first), count=np.add.reduceat(self.count, first), starts=starts)
 
     def without_unused_labels(self) -> Self:
         states, (state, next_state) = _compact(self.states, self.state, self.next_state)
@@ -84,9 +94,7 @@ def encode(table: Table, columns: LogColumns) -> Log:
     action, actions = table.labels(table.columns(columns.action, "action"), blanks=True)
     count = np.ones(len(table))
     if columns.count is not None:
-        count_column = table.column(columns.count, "count")
-        count = table.numbers(count_column)
-        table.refuse(count < 0, count_column, "A count cannot be negative.")
+        count = table.counts(table.column(columns.count, "count"))
     if not count[action >= 0].any():
         raise no_choices(table.source)
     state, next_state, states = _encode_states(table, columns)
@@ -103,7 +111,6 @@ def encode(table: Table, columns: LogColumns) -> Log:
         next_state=next_state,
         count=count,
         episode=episode,
-        step=None,
         row=table.frame.index,
         ends_blank=bool(action[-1] < 0),
     )

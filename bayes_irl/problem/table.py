@@ -39,9 +39,25 @@ def find_column(columns: Sequence[Any], name: Any, argument: str, source: str) -
     return found[0]
 
 
+def is_dask(frame: Any) -> bool:
+    return hasattr(type(frame), "to_delayed") and hasattr(type(frame), "columns")
+
+
+def is_lazy(frame: Any) -> bool:
+    if isinstance(frame, pd.DataFrame):
+        return False
+    import narwhals
+
+    return is_dask(frame) or isinstance(
+        narwhals.from_native(frame, pass_through=True), narwhals.LazyFrame
+    )
+
+
 def to_pandas(frame: Any, source: str) -> pd.DataFrame:
     if isinstance(frame, pd.DataFrame):
         return frame
+    if is_dask(frame):
+        return frame.compute()
     import narwhals
 
     wrapped = narwhals.from_native(frame, pass_through=True)
@@ -59,7 +75,8 @@ def to_pandas(frame: Any, source: str) -> pd.DataFrame:
 class Table:
     """A pandas frame and what to call it in messages. A file's reader sets `attrs["source"]`."""
 
-    def __init__(self, frame: Any, name: str) -> None:
+    def __init__(self, frame: Any, name: str, numbered: bool = True) -> None:
+        self._numbered = numbered
         self.frame = to_pandas(frame, name)
         self.source: str = self.frame.attrs.get("source", name)
         check_size(
@@ -70,7 +87,7 @@ class Table:
         return len(self.frame)
 
     def where(self, position: Any) -> str:
-        return f"{self.source}, row {show(self.frame.index[position])}"
+        return self.source + f", row {show(self.frame.index[position])}" * self._numbered
 
     def has(self, name: Any) -> bool:
         return header_key(name) in map(header_key, self.frame.columns)
@@ -106,6 +123,11 @@ class Table:
         self.refuse(faulty, column, "Put a finite number there.")
         return values
 
+    def counts(self, column: pd.Series) -> np.ndarray:
+        values = self.numbers(column)
+        self.refuse(values < 0, column, "A count cannot be negative.")
+        return values
+
     def labels(
         self, columns: Sequence[pd.Series], blanks: bool = False
     ) -> tuple[np.ndarray, pd.Index]:
@@ -133,13 +155,17 @@ class Table:
         return positions
 
 
-def stack(first: Sequence[pd.Series], second: Sequence[pd.Series]) -> list[pd.Series]:
-    """Put next-state columns under state columns, so that they share one set of labels."""
-    if len(first) != len(second):
+def check_same_parts(state: Sequence[Any], next_state: Sequence[Any]) -> None:
+    if len(state) != len(next_state):
         raise InputError(
-            f"`state` names {len(first)} columns and `next_state` {len(second)}. "
+            f"`state` names {len(state)} columns and `next_state` {len(next_state)}. "
             "Give one next-state column for each state column, in the same order."
         )
+
+
+def stack(first: Sequence[pd.Series], second: Sequence[pd.Series]) -> list[pd.Series]:
+    """Put next-state columns under state columns, so that they share one set of labels."""
+    check_same_parts(first, second)
     return [
         pd.concat([upper, _like(lower, upper)], ignore_index=True).rename(upper.name)
         for upper, lower in zip(first, second, strict=True)

@@ -1,0 +1,127 @@
+"""What the text in a table's cells means: blanks, numbers in any notation, and names."""
+
+import unicodedata
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from bayes_irl.errors import InputError
+from bayes_irl.problem.labels import show
+
+# What programs write for a missing value. Plain "NA" is not among them: it may be a name.
+MISSING = ["", "NaN", "nan", "#N/A", "<NA>", "NaT", "\\N"]
+INVISIBLE = "\ufeff\u200b"
+CURRENCY = "[$€£¥]"
+# A number that could have either a decimal mark or a thousands separator, such as 1,234.
+EITHER_WAY = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+# With a leading zero, or too long to hold exactly, digits are a name.
+WHOLE = r"(?:0|[1-9]\d{0,17})"
+
+
+def clean(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip(INVISIBLE).strip())
+
+
+def _notation(mark: str) -> str:
+    """The pattern of a number whose decimal mark is `mark`."""
+    separator = "[.' ’]" if mark == "," else "[,' ’]"
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{separator}\d{{3}})+)"
+    return rf"[+-]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?"
+
+
+def _bare(cells: pd.Series) -> pd.Series:
+    """Numbers without their currency and percent signs, and with a plain minus in front."""
+    cells = cells.str.replace("[\u00a0\u202f\u2009]", " ", regex=True).str.replace("\u2212", "-")
+    cells = cells.str.replace(rf" ?{CURRENCY} ?| ?%$", "", regex=True)
+    return cells.str.replace(r"^\((.+)\)$|^([^-]+)-$", r"-\1\2", regex=True)
+
+
+def _marks_shown(cells: pd.Series) -> set[str]:
+    """The decimal marks for which some cell has no other reading."""
+    point, comma = (cells.str.fullmatch(_notation(mark)) for mark in ".,")
+    return {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}
+
+
+class CellReader:
+    """Types the columns of one file, whose notation for numbers it works out from all of them."""
+
+    def __init__(self, text: pd.DataFrame, delimiter: str, decimal: str | None) -> None:
+        if decimal not in (None, ".", ","):
+            raise InputError(f"decimal must be '.' or ',', not {show(decimal)}.")
+        self._text, self._delimiter, self._decimal = text, delimiter, decimal
+
+    def numbers(self, column: pd.Series) -> pd.Series:
+        """Numbers in any common notation. A cell that is not one stays text, for the message."""
+        cells = _distinct([column])
+        bare = _bare(cells).replace(r"(?i)^(true|yes)$", "1", regex=True)
+        bare = bare.replace(r"(?i)^(false|no)$", "0", regex=True)
+        values = self._parse(bare, cells, [column]) / np.where(cells.str.endswith("%"), 100, 1)
+        typed = values if values.notna().all() else values.astype(object).fillna(cells)
+        return _fill(column, cells, typed)
+
+    def labels(self, columns: list[pd.Series]) -> list[pd.Series]:
+        """Numbers if every cell of the columns is plainly one, and otherwise the text as it is."""
+        cells = typed = _distinct(columns)
+        mark = "[.]" if self._delimiter == "," else "[.,]"
+        grouped = r"[1-9]\d{0,2}(?:[., ]\d{3})+"
+        plain = rf"-?(?:{WHOLE}(?:{mark}\d+)?(?:[eE][+-]\d+)?|{grouped}|inf)"
+        if cells.str.fullmatch(rf"-?{WHOLE}(?:\.00?)?").all():
+            typed = cells.str.replace(r"\.0+$", "", regex=True).astype("Int64")
+        elif cells.str.fullmatch(plain).all():
+            values = self._parse(cells, cells, columns).where(~cells.str.endswith("inf"), np.inf)
+            # Names such as 1.1 and 1.10 must not become one number.
+            if values.notna().all() and values[values % 1 > 0].is_unique:
+                typed = values
+        elif cells.str.lower().isin(["true", "false"]).all():
+            typed = (cells.str.lower() == "true").astype("boolean")
+        return [_fill(column, cells, typed) for column in columns]
+
+    def _parse(self, bare: pd.Series, cells: pd.Series, columns: list[pd.Series]) -> pd.Series:
+        mark = self._decimal or self._find_mark(bare, cells, columns)
+        digits = bare.where(bare.str.fullmatch(_notation(mark)))
+        digits = digits.str.replace(rf"[^\d{mark}eE+-]", "", regex=True).str.replace(",", ".")
+        return digits.astype(float)
+
+    def _find_mark(self, bare: pd.Series, cells: pd.Series, columns: list[pd.Series]) -> str:
+        marks, unclear = _marks_shown(bare), bare.str.fullmatch(EITHER_WAY)
+        if len(marks) == 2:
+            is_comma = ~bare.str.fullmatch(_notation(".")) & bare.str.fullmatch(_notation(","))
+            raise self._unclear(cells[is_comma], columns, "but other cells have a decimal point")
+        if not marks and unclear.any():
+            if self._delimiter != ";" and not bare[unclear].str.contains(",").any():
+                return "."
+            others = (_bare(_distinct([column])) for _, column in self._text.items())
+            numeric = (c for c in others if c.str.fullmatch(r"[\d.,' eE+-]+").all())
+            marks = set().union(*map(_marks_shown, numeric))
+            if len(marks) != 1:
+                raise self._unclear(cells[unclear], columns, "which may be thousands or decimals")
+        return marks.pop() if marks else "."
+
+    def _unclear(self, cells: pd.Series, columns: list[pd.Series], fault: str) -> InputError:
+        cell = cells.iloc[0]
+        column = next(column for column in columns if (column == cell).any())
+        return InputError(
+            f"{self._text.attrs['source']}, row {(column == cell).idxmax()}: column "
+            f"{show(column.name)} holds {show(cell)}, {fault}. Write all numbers alike and without "
+            'thousands separators, or give the decimal mark as decimal = "." or ",".'
+        )
+
+
+def tidy(column: pd.Series) -> pd.Series:
+    """A categorical column of text without stray spaces, and with blanks as NaN."""
+    cells = pd.Series([clean(str(cell)) for cell in column.cat.categories], dtype=str)
+    codes, found = pd.factorize(cells.mask(cells.isin(MISSING)))
+    values = pd.Categorical.from_codes(np.append(codes, -1)[column.cat.codes], found)
+    return pd.Series(values, column.index, name=column.name)
+
+
+def _distinct(columns: Iterable[pd.Series]) -> pd.Series:
+    found = [pd.Series(column.cat.remove_unused_categories().cat.categories) for column in columns]
+    return pd.concat(found).astype(str).drop_duplicates().reset_index(drop=True)
+
+
+def _fill(column: pd.Series, cells: pd.Series, typed: pd.Series) -> pd.Series:
+    positions = np.append(pd.Index(cells).get_indexer(column.cat.categories), -1)
+    values = typed.array.take(positions[column.cat.codes], allow_fill=True)
+    return pd.Series(values, column.index, name=column.name)

@@ -1,0 +1,97 @@
+"""Single calls for choices that have no future: choice tables and pairwise comparisons."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from bayes_irl.front.mdp import MDP
+from bayes_irl.front.tables import read_table
+from bayes_irl.problem.choices import OneShot, choice_table, comparison_table
+from bayes_irl.problem.table import Columns, Table, as_list
+
+if TYPE_CHECKING:
+    from bayes_irl.front.posterior import Posterior
+
+
+def fit_choices(
+    frame: Any,
+    occasion: Columns = "occasion",
+    alternative: Any = "alternative",
+    chosen: Any = "chosen",
+    features: Columns = None,
+    *,
+    base: Any = None,
+    **keywords: Any,
+) -> Posterior:
+    """Fit a conditional logit to a table, or a file, with a row for each alternative on offer.
+
+    `chosen` is 1 in one row of each occasion, and 0 in the others. `features` lists columns. One
+    of text gives an indicator for each category but a base, and so does the `alternative` column,
+    for a constant per alternative. `base` maps such columns to their base, by default the first in
+    sorted order. Other keywords go to `fit`. `residual` defaults to None, because one choice an
+    occasion cannot tell a residual from the logit's own noise.
+
+    >>> import pandas as pd
+    >>> trips = pd.DataFrame({"occasion": range(40)}).merge(
+    ...     pd.DataFrame({"alternative": ["bus", "car"], "fare": [1, 2]}), how="cross"
+    ... )
+    >>> trips["chosen"] = (trips["occasion"] < 30) == (trips["alternative"] == "bus")
+    >>> fit_choices(trips, features=["fare"]).summary("coefficients")["mode"].round(1).to_dict()
+    {'fare': -1.1}
+    """
+    if isinstance(frame, str | os.PathLike):
+        labels = [[name] for name in [*as_list(occasion), alternative]]
+        numbers = [name for name in [chosen, *as_list(features)] if name != alternative]
+        frame = read_table(frame, labels, numbers)
+    table = Table(frame, "the choice table")
+    return _fit(choice_table(table, occasion, alternative, chosen, features, base), keywords)
+
+
+def fit_comparisons(
+    frame: Any,
+    first: Any = "winner",
+    second: Any = "loser",
+    *,
+    wins: Columns = None,
+    winner: Any = None,
+    features: Any = None,
+    base: Any = None,
+    advantage: bool = False,
+    **keywords: Any,
+) -> Posterior:
+    """Fit a Bradley-Terry model to a table, or a file, with a row for each pair compared.
+
+    The item in `first` beat the one in `second`, unless `winner` names a column that holds the
+    winning item, or `wins` two columns that count each side's wins. The coefficients are the items'
+    strengths relative to `base`, by default the first in sorted order. `features`, a table with a
+    row for each item, explains the strengths by its columns instead. `advantage` adds a coefficient
+    for being first, as at home. Other keywords go to `fit`, with `residual` None by default.
+
+    >>> import pandas as pd
+    >>> games = pd.DataFrame([("bea", "al")] * 30 + [("al", "bea")] * 10, columns=["won", "lost"])
+    >>> fit_comparisons(games, "won", "lost").summary("coefficients")["mode"].round(1).to_dict()
+    {'bea': 1.1}
+    """
+    if isinstance(frame, str | os.PathLike):
+        frame = read_table(frame, [[first, second, *as_list(winner)]], as_list(wins))
+    if isinstance(features, str | os.PathLike):
+        features = read_table(features, [["item"]], None)
+    table = Table(frame, "the comparisons")
+    problem = comparison_table(table, first, second, wins, winner, features, base, advantage)
+    return _fit(problem, keywords)
+
+
+def _fit(problem: OneShot, keywords: dict[str, Any]) -> Posterior:
+    from bayes_irl.front.fit import fit
+
+    mdp = MDP(
+        problem.transitions(),
+        discount=0,
+        temperature=keywords.pop("temperature", 1.0),
+        states=problem.states,
+        actions=problem.actions,
+        available=problem.available,
+    )
+    mdp.coordinates = None
+    return fit(problem.demonstrations(), mdp, problem.features, **{"residual": None} | keywords)

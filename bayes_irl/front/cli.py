@@ -1,0 +1,88 @@
+"""The command line: `bayes-irl fit MODEL.toml`."""
+
+import argparse
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from bayes_irl.errors import FitWarning, InputError, SolveError
+from bayes_irl.front.model_file import read_model
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
+    options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A label that the terminal cannot show must not cost the user the result.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
+            # The printed posterior says the same.
+            warnings.simplefilter("ignore", FitWarning)
+            _fit(options)
+    except (InputError, SolveError, OSError) as error:
+        print(f"bayes-irl: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="bayes-irl", description="Bayesian reward inference from logs of decisions."
+    )
+    parser.add_argument("--version", action="version", version=version("bayes-irl"))
+    commands = parser.add_subparsers(dest="command", required=True)
+    fit = commands.add_parser("fit", help="fit a model file and print the posterior")
+    fit.add_argument("model", type=Path, help="a TOML model file")
+    fit.add_argument("--method", choices=["closed_form", "nuts"], help="overrides the model file")
+    fit.add_argument("--save", type=Path, metavar="FILE", help="write the posterior as netCDF")
+    fit.add_argument("--report", type=Path, metavar="FILE", help="write a report as HTML")
+    return parser
+
+
+def _fit(options: argparse.Namespace) -> None:
+    from bayes_irl.front.fit import fit
+
+    outputs = {name: path for name in ("save", "report") if (path := getattr(options, name))}
+    for name, path in outputs.items():
+        _check_writable(path, f"--{name}")
+    model = read_model(options.model)
+    taken = {path.resolve() for path in model.files}
+    for name, path in outputs.items():
+        if path.resolve() in taken:
+            raise InputError(f"--{name}: {path} is an input or the other output. Choose another.")
+        taken.add(path.resolve())
+    keywords = model.keywords | ({"method": options.method} if options.method else {})
+    if keywords.get("method") == "nuts":
+        _cache_compilations()
+    posterior = fit(model.demos, model.mdp, model.features, **keywords)
+    print(posterior, flush=True)
+    for name, path in outputs.items():
+        getattr(posterior, name)(path)
+        print(f"Wrote {path}", file=sys.stderr)
+
+
+def _check_writable(path: Path, option: str) -> None:
+    if path.is_dir():
+        raise InputError(f"{option}: {path} is a folder. Name a file.")
+    if not path.parent.is_dir():
+        raise InputError(f"{option}: the folder {path.parent} does not exist. Create it first.")
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"{option}: the folder {path.parent} is not writable. Choose another.")
+
+
+def _cache_compilations() -> None:
+    """Keep compiled samplers between runs. The setting is global, so only the command sets it."""
+    import jax
+    import pooch
+
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        jax.config.update("jax_compilation_cache_dir", str(pooch.os_cache("bayes-irl") / "jax"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

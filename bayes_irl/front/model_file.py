@@ -1,0 +1,185 @@
+"""Model files: TOML that names the data, the dynamics, the features and the priors."""
+
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_irl import datasets
+from bayes_irl.errors import InputError
+from bayes_irl.front.mdp import MDP
+from bayes_irl.front.model_schema import FILE, NUMBER, check_keys, check_model
+from bayes_irl.front.readers import read_demonstrations
+from bayes_irl.front.tables import FileOptions, as_path, read_table, read_text
+from bayes_irl.inference.priors import Residual
+from bayes_irl.problem.demonstrations import Demonstrations
+from bayes_irl.problem.dynamics_table import read_moves
+from bayes_irl.problem.features import Features, align_features, indicator_features
+from bayes_irl.problem.labels import listing, show
+from bayes_irl.problem.table import Table, as_list, header_key
+
+
+@dataclass(frozen=True, eq=False)
+class ModelFile:
+    """What to call `fit` with: `fit(model.demos, model.mdp, model.features, **model.keywords)`."""
+
+    demos: Demonstrations
+    mdp: MDP
+    features: Features
+    keywords: dict[str, Any]
+    files: list[Path]
+
+
+def read_model(path: str | Path) -> ModelFile:
+    """Read a model file, and the tables that it names by paths relative to itself."""
+    path = as_path(path)
+    try:
+        model = tomllib.loads(read_text(path).replace("\r\n", "\n").replace("\r", "\n"))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Text goes in straight quotes, numbers take a "
+            "decimal point, and paths take forward slashes."
+        ) from error
+    check_model(model, str(path))
+    files = [path]
+    for section in model.values():
+        if "file" in section:
+            section["file"] = path.parent / as_path(section["file"].replace("\\", "/"))
+            files.append(section["file"])
+    try:
+        demos, mdp, features = _read_data(model)
+        features = align_features(features, mdp)
+        priors = _priors(model.get("priors", {}), features.names)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    return ModelFile(demos, mdp, features, model.get("fit", {}) | priors, files)
+
+
+def _read_data(model: dict[str, Any]) -> tuple[Demonstrations, MDP, Any]:
+    if "dataset" in model:
+        data = getattr(datasets, model["dataset"].pop("name"))(**model["dataset"])
+        return data.demos, data.mdp, data.features
+    log = {"state": "state", "action": "action"} | model["log"]
+    demos = read_demonstrations(log.pop("file"), **log)
+    mdp = _read_dynamics(model["dynamics"], demos, as_list(log["state"]))
+    return demos, mdp, _read_features(model["features"], log) if "features" in model else None
+
+
+def _pop_file(section: dict[str, Any]) -> tuple[Path, FileOptions]:
+    given = {key: section.pop(key) for key in FILE if key in section}
+    return given.pop("file"), FileOptions(**given)
+
+
+def _read_dynamics(section: dict[str, Any], demos: Demonstrations, parts: list[str]) -> MDP:
+    for key in section.keys() & {"states", "actions", "terminal"}:
+        section[key] = [tuple(x) if isinstance(x, list) else x for x in section[key]]
+    is_estimated = section.pop("estimate", False)
+    if "file" not in section:
+        return MDP.estimate(demos, **section)
+    state = as_list(section.pop("state", parts if len(parts) > 1 else "state"))
+    later = as_list(section.pop("next_state", [f"next_{name}" for name in state]))
+    action, probability = section.pop("action", "action"), section.pop("probability", "probability")
+    path, options = _pop_file(section)
+    labels = [*map(list, zip(state, later, strict=False)), *([name] for name in as_list(action))]
+    frame = read_table(path, labels, [probability], options)
+    columns = {"state": state, "action": action, "next_state": later}
+    if not is_estimated:
+        return MDP.from_table(frame, probability=probability, **columns, **section)
+    # The table then says only which moves are possible.
+    given = section.pop("states", None), section.pop("actions", None)
+    table = Table(frame, str(path))
+    weights = probability if table.has(probability) else None
+    moves = read_moves(table, state, action, later, weights, *given)
+    return MDP.estimate(
+        demos, support=moves.matrix, states=moves.states, actions=moves.actions, **section
+    )
+
+
+def _read_features(section: dict[str, Any], log: dict[str, Any]) -> dict[Any, pd.Series]:
+    """The key columns are called as the section says, or as in the log, or `state` and `action`."""
+    candidates = {
+        role: [as_list(section[role])] if role in section else [as_list(log[role]), [role]]
+        for role in ("state", "action")
+    }
+    categorical = section.get("categorical", {})
+    possible = [name for options in candidates.values() for names in options for name in names]
+    path, options = _pop_file(section)
+    labels = [[name] for name in [*possible, *categorical]]
+    table = Table(read_table(path, labels, section.get("columns"), options), str(path))
+    keys = {}
+    for role, choices in candidates.items():
+        found = [names for names in choices if role in section or all(map(table.has, names))]
+        if found:
+            keys[role] = table.columns(found[0], f"features.{role}")
+    if not keys:
+        raise InputError(
+            f"{path} has no column for the state or the action. Its columns are "
+            f"{listing(table.frame.columns, 30)}. Name the right ones in [features]."
+        )
+    columns = [column for group in keys.values() for column in group]
+    table.check_labels(columns)
+    index = pd.MultiIndex.from_arrays(columns)
+    if len(columns) == 1:
+        index = index.get_level_values(0).rename(next(iter(keys)))
+    taken = {header_key(name) for name in [*(column.name for column in columns), *categorical]}
+    rest = [name for name in table.frame.columns if header_key(name) not in taken]
+    features = {
+        name: pd.Series(table.numbers(table.column(name, "features.columns"), blanks=True), index)
+        for name in section.get("columns", rest)
+    }
+    for name, base in categorical.items():
+        column = table.column(name, "features.categorical")
+        features |= indicator_features(column.set_axis(index), base)
+    return features
+
+
+def _priors(section: dict[str, Any], names: pd.Index) -> dict[str, Any]:
+    keywords = {}
+    for name, keyword in (("coefficients", "coefficient_prior"), ("potential", "potential_prior")):
+        if name in section:
+            from numpyro.distributions import Normal
+
+            prior, where = section[name], f"[priors.{name}]"
+            mean, sd = (
+                _by_feature(prior.get(key, 0), names, f"{where} {key}") for key in ("mean", "sd")
+            )
+            keywords[keyword] = Normal(mean, _positive(sd, f"{where} sd"))
+    residual = section.get("residual", True)
+    if residual is False:
+        keywords["residual"] = None
+    elif residual is not True:
+        scales = {key: _scale(value, f"[priors.residual] {key}") for key, value in residual.items()}
+        keywords["residual"] = Residual(**scales)
+    return keywords
+
+
+def _by_feature(value: Any, names: pd.Index, where: str) -> np.ndarray:
+    if isinstance(value, dict):
+        spelled = {header_key(name): name for name in names}
+        value = {
+            key if key in names else spelled.get(header_key(key), key): v
+            for key, v in value.items()
+        }
+        check_keys(value, dict.fromkeys(names, NUMBER), where, required=tuple(names))
+        value = [value[name] for name in names]
+    if not np.isfinite(value).all():
+        raise InputError(f"{where} must be finite, not {show(value)}.")
+    return np.asarray(value, dtype=float)
+
+
+def _positive(value: Any, where: str) -> Any:
+    if not np.all(np.isfinite(value) & (np.asarray(value) > 0)):
+        raise InputError(f"{where} must be a positive number, not {value}.")
+    return value
+
+
+def _scale(value: Any, where: str) -> Any:
+    if not isinstance(value, dict):
+        return value
+    from numpyro.distributions import HalfNormal
+
+    check_keys(value, {"half_normal": NUMBER}, where, required=("half_normal",))
+    return HalfNormal(np.asarray(_positive(value["half_normal"], where), dtype=float))

@@ -1,0 +1,97 @@
+"""The sections and keys of a model file, and the check that a file keeps to them."""
+
+from typing import Any
+
+from bayes_irl.errors import InputError
+from bayes_irl.problem.labels import listing, nearest, show
+
+NUMBER = int | float
+COLUMNS = str | list
+KINDS = {
+    str: "text in quotes",
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    list: "a list",
+    dict: "a table",
+}
+
+FILE = {"file": str, "sheet": str, "decimal": str, "encoding": str}
+DATASETS: dict[str, dict[str, Any]] = {
+    "gridworld": dict.fromkeys(["size", "terrains", "episodes", "steps", "seed"], int)
+    | dict.fromkeys(["discount", "slip", "state_residual", "action_residual"], NUMBER)
+    | {"coefficients": list},
+    "bus_engines": {"groups": int | list, "discount": NUMBER},
+}
+SECTIONS: dict[str, dict[str, Any]] = {
+    "dataset": {"name": str},
+    "log": FILE
+    | dict.fromkeys(["state", "action", "episode", "next_state"], COLUMNS)
+    | {"step": str, "count": str, "bins": dict, "step_size": NUMBER | str},
+    "dynamics": FILE
+    | dict.fromkeys(["state", "action", "next_state"], COLUMNS)
+    | dict.fromkeys(["discount", "temperature", "prior"], NUMBER)
+    | dict.fromkeys(["states", "actions", "terminal"], list)
+    | {"probability": str, "estimate": bool},
+    "features": FILE | {"state": COLUMNS, "action": str, "columns": list, "categorical": dict},
+    "priors": {"coefficients": dict, "potential": dict, "residual": bool | dict},
+    "fit": {"method": str, "draws": int, "chains": int, "seed": int},
+}
+PRIORS: dict[str, dict[str, Any]] = {
+    "coefficients": {"mean": NUMBER | dict, "sd": NUMBER | dict},
+    "potential": {"mean": NUMBER, "sd": NUMBER},
+    "residual": {"state": NUMBER | dict, "action": NUMBER | dict},
+}
+
+
+def check_keys(
+    given: dict[str, Any], allowed: dict[str, Any], where: str, required: tuple[str, ...] = ()
+) -> None:
+    for key, value in given.items():
+        if key not in allowed:
+            raise InputError(
+                f"{where} has an unknown key {show(key)}. The nearest valid ones are "
+                f"{nearest(key, list(allowed))}."
+            )
+        kinds = getattr(allowed[key], "__args__", [allowed[key]])
+        if type(value) not in kinds:
+            wanted = [KINDS[kind] for kind in kinds if kind is not int or float not in kinds]
+            raise InputError(f"{where}: {key} must be {' or '.join(wanted)}, not {show(value)}.")
+        if key == "seed" and value < 0:
+            raise InputError(f"{where}: seed must be at least 0.")
+    if missing := [key for key in required if key not in given]:
+        raise InputError(f"{where} needs {listing(missing)}. Add it.")
+
+
+def check_model(model: dict[str, Any], source: str) -> None:
+    """Refuse unknown keys, values of the wrong type, and sections that do not go together."""
+    check_keys(model, dict.fromkeys(SECTIONS, dict), source)
+    own_data = model.keys() & {"log", "dynamics", "features"}
+    if own_data if "dataset" in model else not own_data >= {"log", "dynamics"}:
+        raise InputError(
+            f"{source} must have either [dataset], or [log] and [dynamics] and perhaps [features]."
+        )
+    required = {"log": ("file",), "dynamics": ("discount",), "features": ("file",)}
+    for name, section in model.items():
+        allowed, where = SECTIONS[name], f"{source}: [{name}]"
+        if name == "dataset":
+            if section.get("name") not in list(DATASETS):
+                raise InputError(f"{where} needs a name, one of {listing(DATASETS)}.")
+            allowed = allowed | DATASETS[section["name"]]
+        check_keys(section, allowed, where, required.get(name, ()))
+    for name, prior in model.get("priors", {}).items():
+        if isinstance(prior, dict):
+            needs = () if name == "residual" else ("sd",)
+            check_keys(prior, PRIORS[name], f"{source}: [priors.{name}]", needs)
+    if "dynamics" in model:
+        _check_dynamics(model["dynamics"], f"{source}: [dynamics]")
+
+
+def _check_dynamics(section: dict[str, Any], where: str) -> None:
+    if not section.get("estimate") and "file" not in section:
+        raise InputError(f"{where} needs a table in `file`, or `estimate = true`.")
+    unused = {"prior"} if not section.get("estimate") else {"probability"}
+    if "file" not in section:
+        unused |= {*FILE, "state", "action", "next_state"}
+    if unused & section.keys():
+        raise InputError(f"{where} has no use for {listing(unused & section.keys())}. Remove it.")

@@ -1,0 +1,212 @@
+"""Reading a table from CSV, TSV, Parquet or a workbook, as people save them."""
+
+import gzip
+import io
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bayes_irl.errors import InputError
+from bayes_irl.front.cells import CellReader, clean, tidy
+from bayes_irl.problem.labels import listing, show
+from bayes_irl.problem.limits import LIMITS, check_size
+from bayes_irl.problem.table import find_column, header_key
+
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+DELIMITERS = ",;\t|"
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+HEADER_SEARCH_ROWS = 200
+# Room for delimiters that trail a row but not the header.
+SPARE_CELLS = 8
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    """What to say where a file alone does not settle how to read it."""
+
+    sheet: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+
+
+@contextmanager
+def reading(path: Path, *faults: type[Exception]) -> Iterator[None]:
+    """Report a library's failure to read `path` as bad input."""
+    failures = (OSError, EOFError, ValueError, *faults)
+    try:
+        yield
+    except InputError:
+        raise
+    except FileNotFoundError as error:
+        raise InputError(f"{path} does not exist. Check the path.") from error
+    except failures as error:
+        cause = " ".join(str(error).split())
+        raise InputError(f"{path} cannot be read: {cause} (check it, or save it again).") from error
+
+
+def as_path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"path must be the path of a file, not a {type(path).__name__}.")
+    return Path(path).expanduser()
+
+
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in (".parquet", ".pq") or path.is_dir()
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    import chardet
+
+    with reading(path, LookupError):
+        _check_bytes(path.stat().st_size, path)
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+            data = file.read(LIMITS["bytes of text or workbook"] + 1)
+        _check_bytes(len(data), path)
+        if encoding is None:
+            found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)
+            encoding = found["encoding"]
+        if encoding is None:
+            raise InputError(f"{path} is not text. Save it as UTF-8, or correct its extension.")
+        return data.decode(encoding)
+
+
+def _check_bytes(size: int, path: Path) -> None:
+    check_size(size, "bytes of text or workbook", str(path), "Convert it to Parquet.")
+
+
+def read_table(
+    path: Any,
+    labels: Sequence[Sequence[Any]] = (),
+    numbers: Sequence[Any] | None = (),
+    options: FileOptions = FileOptions(),  # noqa: B008
+) -> pd.DataFrame:
+    """A file's table, indexed by row number, with the file's name in `attrs["source"]`.
+
+    The header is the first row that has the most of the columns named. Each list in `labels`
+    names columns that hold the same kind of label. `numbers` names the numeric columns, or is
+    None for all the others. The rest stay text, and a column that is absent is passed over.
+    """
+    path = as_path(path)
+    if is_parquet(path):
+        with reading(path):
+            frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
+        frame = frame.reset_index(drop=not any(frame.index.names))
+        frame.index += 1
+        frame.attrs = {"source": str(path)}
+        return frame
+    expected = {header_key(name) for group in [*labels, numbers or ()] for name in group}
+    if path.suffix.lower() in WORKBOOKS:
+        grid, delimiter = _workbook_grid(path, expected, options.sheet), ""
+    else:
+        grid, delimiter = _text_grid(path, expected, options.encoding)
+    text = _under_header(grid, str(path))
+    reader, frame = CellReader(text, delimiter, options.decimal), text.copy()
+
+    def present(names: Sequence[Any]) -> list[Any]:
+        keys = set(map(header_key, text.columns))
+        found = [name for name in names if header_key(name) in keys]
+        return [find_column(list(text.columns), name, "", str(path)) for name in found]
+
+    labelled = [present(group) for group in labels]
+    for group in filter(None, labelled):
+        for column in reader.labels([text[name] for name in group]):
+            frame[column.name] = column
+    others = [name for name in text.columns if not any(name in group for group in labelled)]
+    for name in present(others if numbers is None else numbers):
+        frame[name] = reader.numbers(text[name])
+    return frame
+
+
+def _find_header(rows: Sequence[Sequence[Any]], expected: set[str]) -> tuple[int, int]:
+    """The position of the header among the first rows, and how many expected names it has."""
+    keys = [{header_key(clean(str(cell)).strip("\"'")) for cell in row} - {""} for row in rows]
+    scores = [len(row & expected) for row in keys] or [0]
+    ranks = scores if max(scores) else [len(row) for row in keys] or [0]
+    return ranks.index(max(ranks)), max(scores)
+
+
+def _text_grid(path: Path, expected: set[str], encoding: str | None) -> tuple[pd.DataFrame, str]:
+    import clevercsv
+
+    stream = io.StringIO(read_text(path, encoding).rstrip("\x1a"), newline=None)
+    lines = [stream.readline() for _ in range(HEADER_SEARCH_ROWS + 20)]
+    pieces = [re.split(f"[{DELIMITERS}]", line) for line in lines[:HEADER_SEARCH_ROWS]]
+    header, _ = _find_header(pieces, expected)
+    if not lines[header].strip():
+        raise InputError(f"{path} is empty. It needs a header and at least one row.")
+    # Title rows would mislead the sniffer, and only a mark in the header can be the delimiter.
+    candidates = [mark for mark in DELIMITERS if mark in lines[header]] or [","]
+    sample = "".join(line for line in lines[header : header + 20] if line.strip())
+    dialect = clevercsv.Sniffer().sniff(sample[:20_000], delimiters=candidates)
+    delimiter = (dialect and dialect.delimiter) or candidates[0]
+    stream.seek(sum(map(len, lines[:header])))
+    with reading(path):
+        grid = pd.read_csv(
+            io.BytesIO(("\n" * header + stream.read()).encode()),
+            sep=delimiter,
+            names=range(lines[header].count(delimiter) + SPARE_CELLS),
+            dtype="category",
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
+    return grid.iloc[header:], delimiter
+
+
+def _workbook_grid(path: Path, expected: set[str], sheet: str | None) -> pd.DataFrame:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    with reading(path, CalamineError):
+        _check_bytes(path.stat().st_size, path)
+        with CalamineWorkbook.from_path(path) as book:
+            if sheet is not None and sheet not in book.sheet_names:
+                raise InputError(
+                    f"{path} has no sheet {show(sheet)}. It has {listing(book.sheet_names)}."
+                )
+            names = book.sheet_names if sheet is None else [sheet]
+            sheets = {n: book.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in names}
+    found = {
+        n: _find_header(rows[:HEADER_SEARCH_ROWS], expected) for n, rows in sheets.items() if rows
+    }
+    if not found:
+        raise InputError(f"{path} is empty. It needs a header and at least one row.")
+    most = max(score for _, score in found.values())
+    best = [name for name, (_, score) in found.items() if score == most]
+    if len(best) > 1 and most:
+        raise InputError(f"{path} has the columns in the sheets {listing(best)}. Give `sheet`.")
+    grid = pd.DataFrame(sheets[best[0]], dtype=object).iloc[found[best[0]][0] :]
+    return grid.map(_cell_text).astype("category")
+
+
+def _cell_text(cell: Any) -> str:
+    if not isinstance(cell, float):
+        return str(cell)
+    # A stored 1.234 is known to be no thousand, which a fourth decimal puts beyond doubt.
+    return re.sub(r"^(-?[1-9]\d*\.\d{3})$", r"\g<1>0", repr(cell)).removesuffix(".0")
+
+
+def _under_header(grid: pd.DataFrame, source: str) -> pd.DataFrame:
+    """The named columns of a grid whose first row is the header, less its blank rows."""
+    grid = pd.DataFrame({position: tidy(grid[position]) for position in grid.columns})
+    grid.index += 1
+    header = grid.iloc[0].dropna()
+    if header.empty:
+        raise InputError(f"{source} is empty. It needs a header and at least one row.")
+    # Files joined end to end repeat their header.
+    repeats = pd.concat([grid[position] == name for position, name in header.items()], axis=1)
+    grid = grid[grid.notna().any(axis=1) & ~repeats.all(axis=1)]
+    overflow = grid.loc[:, header.index.max() + 1 :].notna().any(axis=1)
+    if overflow.any():
+        raise InputError(
+            f"{source}, row {overflow.idxmax()} has more cells than the header. Name every column, "
+            "and put quotes around cells that hold the delimiter."
+        )
+    table = grid[header.index].set_axis(list(header), axis=1)
+    table.attrs = {"source": source}
+    return table

@@ -1,0 +1,233 @@
+"""Reducing a lazy frame to counts in its own engine, so that the log need not fit in memory."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from bayes_irl.errors import InputError
+from bayes_irl.problem.binning import bin_edges, check_bins, outside_bins
+from bayes_irl.problem.labels import show
+from bayes_irl.problem.log import BLANK_ACTION, Log, LogColumns, encode, no_choices
+from bayes_irl.problem.steps import longest_step
+from bayes_irl.problem.table import Table, as_list, check_same_parts, find_column, is_dask
+
+type Query = Callable[[Any], Any]
+
+
+class LazyLog:
+    """A lazy frame cut down to the log's columns, under names of the form `state0`, `step0`."""
+
+    def __init__(self, frame: Any, columns: LogColumns, source: str) -> None:
+        self.source = source
+        self.native = frame
+        self.sample: Any = nw.from_native(frame._meta if is_dask(frame) else frame)
+        headers = self.sample.collect_schema().names()
+        self.names: dict[str, list[str]] = {}
+        self.original: dict[str, str] = {}
+        for role in ("episode", "step", "state", "action", "next_state", "count"):
+            given = as_list(getattr(columns, role))
+            self.names[role] = [f"{role}{part}" for part in range(len(given))]
+            for short, name in zip(self.names[role], given, strict=True):
+                self.original[short] = find_column(headers, name, role, source)
+        self.edges: dict[str, np.ndarray] = {}
+        self.schema = _select(self.sample, self.original, {}).collect_schema()
+
+    def run(self, query: Query, by_episode: bool = False) -> pd.DataFrame:
+        """The query's result. Dask gives one for each partition, stacked."""
+        select = partial(_select, original=self.original, edges=self.edges)
+        if not is_dask(self.native):
+            collected = query(select(self.sample)).collect().to_arrow()
+            return collected.to_pandas(integer_object_nulls=True)
+        import dask
+
+        # Dask has no ordered window, so whole episodes are first gathered into partitions.
+        frame = self.native[list(dict.fromkeys(self.original.values()))]
+        if by_episode:
+            episode = [self.original[name] for name in self.names["episode"]]
+            frame = frame.shuffle(episode) if episode else frame.repartition(npartitions=1)
+        tasks = [dask.delayed(_on_partition)(part, select, query) for part in frame.to_delayed()]
+        results = [result for result in dask.compute(*tasks) if result is not None]
+        if not results:
+            raise no_choices(self.source)
+        return pd.concat(results, ignore_index=True)
+
+
+def _on_partition(partition: pd.DataFrame, select: Query, query: Query) -> pd.DataFrame | None:
+    if partition.empty:
+        return None
+    # Nullable types keep whole numbers exact when they are shifted.
+    exact = partition.reset_index(drop=True).convert_dtypes(convert_floating=False)
+    return query(select(nw.from_native(exact))).to_native()
+
+
+def _select(frame: Any, original: dict[str, str], edges: dict[str, np.ndarray]) -> Any:
+    schema, columns = frame.collect_schema(), {}
+    for short, name in original.items():
+        column = nw.col(name)
+        if schema[name].is_float():
+            column = column.fill_nan(None)
+        elif schema[name] == nw.Date and short == "step0":
+            column = column.cast(nw.Datetime)
+        elif schema[name] in (nw.Categorical, nw.Enum) and frame.implementation.is_pandas():
+            frame = nw.from_native(frame.to_native().astype({name: object}))
+        if short in edges:
+            passed = [(column >= float(edge)).cast(nw.Int32) for edge in edges[short][:-1]]
+            column = nw.when(~column.is_null()).then(nw.sum_horizontal(passed) - 1)
+        columns[short] = column
+    return frame.select(**columns)
+
+
+def reduce_lazily(frame: Any, columns: LogColumns, source: str) -> Log:
+    """The `Log` of a Polars, DuckDB or Dask lazy frame: a row for each distinct move."""
+    log = LazyLog(frame, columns, source)
+    names = log.names
+    _fit_bins(log, columns)
+    if names["count"] and not log.schema["count0"].is_numeric():
+        raise InputError(f"{source}: column {show(columns.count)} must hold numbers. Cast it.")
+    longest = _longest_step(log, columns.step_size) if names["step"] else None
+    mark = partial(_mark, names=names, longest=longest)
+    counted = log.run(lambda frame: _count(mark(frame), names), by_episode=bool(names["step"]))
+    if counted.empty:
+        raise no_choices(source)
+    _refuse_faults(log, counted, mark)
+
+    for name, edges in log.edges.items():
+        counted[name] = counted[name].astype(float).map(dict(enumerate(edges)))
+    state, action = as_list(columns.state), as_list(columns.action)
+    later = [f"next_state{part}" for part in range(len(state))] if "next_state0" in counted else []
+    parts = {role: counted[names[role]] for role in ("state", "action")} | {"next": counted[later]}
+    table = pd.concat([*parts.values(), counted["weight"]], axis=1)
+    table.columns = pd.Index([*state, *action, *later, "(count)"])
+    table.attrs["source"] = source
+    reduced = LogColumns(state, action, None, None, later or None, "(count)", None, None)
+    encoded = encode(Table(table, source, numbered=False), reduced)
+    first, n_episodes = None, None
+    if names["step"]:
+        first = counted["is_first"].to_numpy(bool)
+        n_episodes = int(counted["rows"][first].sum())
+        first = first[encoded.row] * encoded.count
+    elif names["episode"]:
+        n_episodes = _count_episodes(log)
+    merged = replace(encoded, row=None, ends_blank=False, starts=first, reduced_episodes=n_episodes)
+    return merged.with_equal_rows_merged()
+
+
+def _fit_bins(log: LazyLog, columns: LogColumns) -> None:
+    state = as_list(columns.state)
+    if log.names["next_state"]:
+        check_same_parts(state, log.names["next_state"])
+    for name, bins in check_bins(columns.bins, state).items():
+        part = state.index(name)
+        shorts = [log.names["state"][part], *log.names["next_state"][part : part + 1]]
+        if not all(log.schema[short].is_numeric() for short in shorts):
+            raise InputError(f"{log.source}: column {show(name)} must hold numbers to be binned.")
+        ends = [nw.col(*shorts).min().name.suffix("<"), nw.col(*shorts).max().name.suffix(">")]
+        found = log.run(lambda frame, ends=ends: frame.select(ends)).astype(float)  # type: ignore[misc]
+        low, high = found.min(axis=None), found.max(axis=None)
+        if not np.isfinite([low, high]).all():
+            raise InputError(f"{log.source}: column {show(name)} is empty or holds an infinity.")
+        edges = bin_edges(bins, low, high, name)
+        if low < edges[0] or high > edges[-1]:
+            raise InputError(
+                f"{log.source}: column {show(name)} holds {low if low < edges[0] else high:g}. "
+                + outside_bins(edges)
+            )
+        log.edges |= dict.fromkeys(shorts, edges)
+
+
+def _neighbour(name: str, shift: int, episode: list[str]) -> nw.Expr:
+    return nw.col(name).shift(shift).over(*episode, order_by="step0")
+
+
+def _longest_step(log: LazyLog, step_size: Any) -> Any:
+    dtype, step = log.schema["step0"], nw.col("step0")
+    if not (dtype.is_numeric() or dtype in (nw.Datetime, nw.Duration)):
+        raise InputError(
+            f"{log.source}: column {show(log.original['step0'])} holds {dtype}. In a lazy frame "
+            "the steps must be numbers or dates, so cast it."
+        )
+    is_counter, shortest = dtype.is_integer(), 0.0
+    if step_size is None and dtype.is_float():
+        fractions = log.run(lambda frame: frame.select((step - step.round()).abs().max()))
+        is_counter = not fractions["step0"].max() > 0
+    if step_size is None and not is_counter:
+        following = _neighbour("step0", -1, log.names["episode"])
+        gaps = log.run(
+            lambda frame: frame.with_columns(t=following).select((nw.col("t") - step).min()), True
+        )["t"].dropna()
+        if not dtype.is_numeric():
+            # DuckDB's intervals arrive as date offsets, which only a date can measure.
+            gaps = [(pd.Timestamp(0) + gap - pd.Timestamp(0)).total_seconds() for gap in gaps]
+        shortest = min(gaps, default=0.0)
+    longest = longest_step(step_size, is_counter, shortest)
+    return float(longest) if dtype.is_numeric() else pd.Timedelta(seconds=longest).to_pytimedelta()
+
+
+def _mark(frame: Any, names: dict[str, list[str]], longest: Any) -> Any:
+    """Add each row's weight, next state and `fault` (0 for none; see `_refuse_faults`)."""
+    weight = nw.col("count0").cast(nw.Float64) if names["count"] else nw.lit(1.0)
+    keys = [nw.col(name).is_null() for name in names["episode"] + names["step"] + names["state"]]
+    faults = [nw.any_horizontal(keys, ignore_nulls=True)]
+    frame = frame.with_columns(weight=weight)
+    weight = nw.col("weight")
+    faults.append(weight.is_null() | (weight < 0) | (weight == np.inf))
+    if names["step"]:
+        episode = names["episode"]
+        inferred = [] if names["next_state"] else names["state"]
+        frame = frame.with_columns(
+            before=_neighbour("step0", 1, episode),
+            after=_neighbour("step0", -1, episode),
+            **{f"next_{name}": _neighbour(name, -1, episode) for name in inferred},
+        )
+        has_next = ~nw.col("after").is_null()
+        is_followed = has_next & (nw.col("after") - nw.col("step0") < longest)
+        faults.append(has_next & (nw.col("after") == nw.col("step0")))
+        faults.append(is_followed & nw.col("action0").is_null())
+        frame = frame.with_columns(
+            is_first=nw.col("before").is_null(),
+            **{f"next_{n}": nw.when(is_followed).then(nw.col(f"next_{n}")) for n in inferred},
+        )
+    flags = [fault.fill_null(False).cast(nw.Int32) * 2**bit for bit, fault in enumerate(faults)]
+    return frame.with_columns(fault=nw.sum_horizontal(flags))
+
+
+def _count(marked: Any, names: dict[str, list[str]]) -> Any:
+    later = [f"next_{name}" for name in names["state"] if names["step"] or names["next_state"]]
+    keys = [*names["state"], *names["action"], *later, "fault", *["is_first"] * len(names["step"])]
+    return marked.group_by(keys).agg(nw.col("weight").sum(), rows=nw.len())
+
+
+def _refuse_faults(log: LazyLog, counted: pd.DataFrame, mark: Query) -> None:
+    """A lazy frame has no row numbers, so a faulty row is shown by its contents."""
+    code = int(counted["fault"].max() and counted["fault"][counted["fault"] > 0].min())
+    if not code:
+        return
+    row = log.run(lambda frame: mark(frame).filter(nw.col("fault") == code).head(1), True)
+    cells = ", ".join(f"{name} {show(row[short].iloc[0])}" for short, name in log.original.items())
+    faults = (
+        "has a blank or NaN. Fill it in, or remove the row.",
+        "has a count that is not a finite number of at least 0. Correct it.",
+        "has a duplicated step. Remove the duplicate, or name more columns in `episode`.",
+        f"has a blank or NaN action. {BLANK_ACTION}",
+    )
+    fault = next(text for bit, text in enumerate(faults) if code & 2**bit)
+    raise InputError(f"{log.source}: the row with {cells} {fault}")
+
+
+def _count_episodes(log: LazyLog) -> int:
+    episode = log.names["episode"]
+
+    def query(frame: Any) -> Any:
+        flagged = frame.with_columns(blanks=nw.col("action0").is_null().cast(nw.Int64))
+        by_episode = flagged.group_by(episode).agg(nw.col("blanks").sum())
+        return by_episode.select(nw.col("blanks").max(), episodes=nw.len())
+
+    found = log.run(query, by_episode=True)
+    if found["blanks"].max() > 1:
+        raise InputError(f"{log.source}: an episode has several blank actions. {BLANK_ACTION}")
+    return int(found["episodes"].sum())
