@@ -139,3 +139,10 @@ def test_an_unlogged_initial_state_is_kept_and_reported():
 def test_bad_input_is_named(arguments, message):
     with pytest.raises(birl.InputError, match=message):
         run(**arguments)
+
+
+def test_a_linear_program_too_large_to_factorise_is_refused():
+    state, next_state = np.random.default_rng(0).integers(10_000, size=(2, 50_000))
+    log = pd.DataFrame({"state": state, "action": 0, "reward": 0, "next_state": next_state})
+    with pytest.raises(birl.InputError, match="positive regularization"):
+        birl.pro_rl(log, state, 0.9, regularization=0)

@@ -13,7 +13,7 @@ from bayes_irl.errors import InputError
 FIRST_RATIO_BOUND = 10.0
 NEGLIGIBLE = 1e-7  # a ratio, or a share of the flow, that is only the optimiser's round-off
 CHEAP_WORK = 3e9  # a factorisation of about 2,000 states that all lead to one another
-MOST_WORK = 5e11  # and of about 11,000
+MOST_WORK = 5e10  # and of about 5,000
 STEPS_BEFORE_FACTORISING = 1000
 
 Optimiser = Callable[[Saddle, np.ndarray | None], Candidate]
