@@ -2,7 +2,12 @@
 
     python benchmarks/pro_rl_sepsis.py FOLDER [--logs 5]
 
-FOLDER holds icu_sepsis_{states,transitions,policy}.csv, from github.com/icu-sepsis/icu-sepsis.
+FOLDER holds the model of github.com/icu-sepsis/icu-sepsis as three tables:
+
+    icu_sepsis_states.csv        state, initial_prob, reward_on_entry (in order of state)
+    icu_sepsis_transitions.csv   state, action, next_state, prob (admissible pairs only)
+    icu_sepsis_policy.csv        state, action, expert_prob
+
 The headline regularisation, 1/√episodes, follows the rate at which noise falls and was not tuned.
 """
 
