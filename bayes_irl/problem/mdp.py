@@ -43,10 +43,7 @@ class DecisionProblem:
         *,
         coordinates: Any = None,
     ) -> None:
-        if not (isinstance(discount, Real) and 0 <= discount <= 1):
-            raise InputError(f"discount must be a number from 0 to 1, not {show(discount)}.")
-        if not (isinstance(temperature, Real) and 0 < temperature < np.inf):
-            raise InputError(f"temperature must be a positive number, not {show(temperature)}.")
+        check_discount_and_temperature(discount, temperature)
         self.discount: float = float(discount)
         self.temperature: float = float(temperature)
         self.transitions: sparse.csr_array = pair_rows(transitions)
@@ -181,6 +178,13 @@ class DecisionProblem:
                 f"discount 1 needs every policy to end the episode, but {cause}, so values may "
                 "be infinite. Use a discount below 1, or list the end states in `terminal`."
             )
+
+
+def check_discount_and_temperature(discount: Any, temperature: Any) -> None:
+    if not (isinstance(discount, Real) and 0 <= discount <= 1):
+        raise InputError(f"discount must be a number from 0 to 1, not {show(discount)}.")
+    if not (isinstance(temperature, Real) and 0 < temperature < np.inf):
+        raise InputError(f"temperature must be a positive number, not {show(temperature)}.")
 
 
 def terminal_mask(terminal: Any, states: pd.Index) -> np.ndarray:
