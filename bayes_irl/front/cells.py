@@ -15,8 +15,8 @@ INVISIBLE = "\ufeff\u200b"
 CURRENCY = "[$€£¥]"
 # A number that could have either a decimal mark or a thousands separator, such as 1,234.
 EITHER_WAY = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
-# With a leading zero, or too long to hold exactly, digits are a name.
-WHOLE = r"(?:0|[1-9]\d{0,17})"
+# Codes that only look like numbers: 007, +44, 12e3, 1., or too many digits to hold exactly.
+NAME_IN_DIGITS = r"^\+|^-?0\d|^\d+[eE]\d|[.,]$|^-?\d{19}"
 
 
 def clean(text: str) -> str:
@@ -32,7 +32,7 @@ def _notation(mark: str) -> str:
 
 def _bare(cells: pd.Series) -> pd.Series:
     """Numbers without their currency and percent signs, and with a plain minus in front."""
-    cells = cells.str.replace("[\u00a0\u202f\u2009]", " ", regex=True).str.replace("\u2212", "-")
+    cells = cells.str.normalize("NFKC").str.replace("\u2212", "-")
     cells = cells.str.replace(rf" ?{CURRENCY} ?| ?%$", "", regex=True)
     return cells.str.replace(r"^\((.+)\)$|^([^-]+)-$", r"-\1\2", regex=True)
 
@@ -63,13 +63,16 @@ class CellReader:
     def labels(self, columns: list[pd.Series]) -> list[pd.Series]:
         """Numbers if every cell of the columns is plainly one, and otherwise the text as it is."""
         cells = typed = _distinct(columns)
-        mark = "[.]" if self._delimiter == "," else "[.,]"
-        grouped = r"[1-9]\d{0,2}(?:[., ]\d{3})+"
-        plain = rf"-?(?:{WHOLE}(?:{mark}\d+)?(?:[eE][+-]\d+)?|{grouped}|inf)"
-        if cells.str.fullmatch(rf"-?{WHOLE}(?:\.00?)?").all():
-            typed = cells.str.replace(r"\.0+$", "", regex=True).astype("Int64")
-        elif cells.str.fullmatch(plain).all():
-            values = self._parse(cells, cells, columns).where(~cells.str.endswith("inf"), np.inf)
+        spaced = cells.str.normalize("NFKC").str.replace("\u2212", "-")
+        # In a comma-separated file "1,2" is more likely a cell of a grid than a number.
+        notation = (
+            _notation(".") if self._delimiter == "," else f"{_notation('.')}|{_notation(',')}"
+        )
+        is_number = spaced.str.fullmatch(f"{notation}|-?inf") & ~spaced.str.contains(NAME_IN_DIGITS)
+        if is_number.all() and spaced.str.fullmatch(r"-?\d+(?:\.00?)?").all():
+            typed = spaced.str.replace(r"\.0+$", "", regex=True).astype("Int64")
+        elif is_number.all():
+            values = self._parse(spaced, cells, columns).where(~cells.str.endswith("inf"), np.inf)
             # Names such as 1.1 and 1.10 must not become one number.
             if values.notna().all() and values[values % 1 > 0].is_unique:
                 typed = values
@@ -89,11 +92,12 @@ class CellReader:
             is_comma = ~bare.str.fullmatch(_notation(".")) & bare.str.fullmatch(_notation(","))
             raise self._unclear(cells[is_comma], columns, "but other cells have a decimal point")
         if not marks and unclear.any():
-            if self._delimiter != ";" and not bare[unclear].str.contains(",").any():
-                return "."
             others = (_bare(_distinct([column])) for _, column in self._text.items())
             numeric = (c for c in others if c.str.fullmatch(r"[\d.,' eE+-]+").all())
             marks = set().union(*map(_marks_shown, numeric))
+            if self._delimiter != ";" and not bare[unclear].str.contains(",").any():
+                # Outside semicolon files a point is a decimal point, unless commas cast doubt.
+                marks = {"."} if self._delimiter == "," else marks | {"."}
             if len(marks) != 1:
                 raise self._unclear(cells[unclear], columns, "which may be thousands or decimals")
         return marks.pop() if marks else "."

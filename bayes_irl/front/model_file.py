@@ -1,6 +1,8 @@
 """Model files: TOML that names the data, the dynamics, the features and the priors."""
 
+import re
 import tomllib
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,7 +39,7 @@ def read_model(path: str | Path) -> ModelFile:
     """Read a model file, and the tables that it names by paths relative to itself."""
     path = as_path(path)
     try:
-        model = tomllib.loads(read_text(path).replace("\r\n", "\n").replace("\r", "\n"))
+        model = tomllib.loads(re.sub("\r\n?", "\n", read_text(path)).replace("\xa0", " "))
     except tomllib.TOMLDecodeError as error:
         raise InputError(
             f"{path} is not valid TOML: {error}. Text goes in straight quotes, numbers take a "
@@ -65,7 +67,7 @@ def _read_data(model: dict[str, Any]) -> tuple[Demonstrations, MDP, Any]:
     log = {"state": "state", "action": "action"} | model["log"]
     demos = read_demonstrations(log.pop("file"), **log)
     mdp = _read_dynamics(model["dynamics"], demos, as_list(log["state"]))
-    return demos, mdp, _read_features(model["features"], log) if "features" in model else None
+    return demos, mdp, _read_features(model["features"], log, mdp) if "features" in model else None
 
 
 def _pop_file(section: dict[str, Any]) -> tuple[Path, FileOptions]:
@@ -98,7 +100,7 @@ def _read_dynamics(section: dict[str, Any], demos: Demonstrations, parts: list[s
     )
 
 
-def _read_features(section: dict[str, Any], log: dict[str, Any]) -> dict[Any, pd.Series]:
+def _read_features(section: dict[str, Any], log: dict[str, Any], mdp: MDP) -> Features:
     """The key columns are called as the section says, or as in the log, or `state` and `action`."""
     candidates = {
         role: [as_list(section[role])] if role in section else [as_list(log[role]), [role]]
@@ -120,12 +122,16 @@ def _read_features(section: dict[str, Any], log: dict[str, Any]) -> dict[Any, pd
             f"{listing(table.frame.columns, 30)}. Name the right ones in [features]."
         )
     columns = [column for group in keys.values() for column in group]
+    if not len(table):
+        raise InputError(f"{path} has no rows. Give one for each state, action or pair.")
     table.check_labels(columns)
     index = pd.MultiIndex.from_arrays(columns)
     if len(columns) == 1:
         index = index.get_level_values(0).rename(next(iter(keys)))
     taken = {header_key(name) for name in [*(column.name for column in columns), *categorical]}
     rest = [name for name in table.frame.columns if header_key(name) not in taken]
+    if "columns" not in section:
+        rest = [name for name in rest if _holds_numbers(table, name)]
     features = {
         name: pd.Series(table.numbers(table.column(name, "features.columns"), blanks=True), index)
         for name in section.get("columns", rest)
@@ -133,7 +139,21 @@ def _read_features(section: dict[str, Any], log: dict[str, Any]) -> dict[Any, pd
     for name, base in categorical.items():
         column = table.column(name, "features.categorical")
         features |= indicator_features(column.set_axis(index), base)
-    return features
+    try:
+        return align_features(features, mdp)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def _holds_numbers(table: Table, name: str) -> bool:
+    if pd.to_numeric(table.column(name, "features"), errors="coerce").notna().any():
+        return True
+    warnings.warn(
+        f"{table.source}: column {show(name)} holds no numbers, so it is not a feature. To use it, "
+        "name it in `categorical`; to leave it out quietly, list the others in `columns`.",
+        stacklevel=2,
+    )
+    return False
 
 
 def _priors(section: dict[str, Any], names: pd.Index) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from bayes_irl.problem.table import find_column, header_key
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 DELIMITERS = ",;\t|"
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls")
 HEADER_SEARCH_ROWS = 200
 # Room for delimiters that trail a row but not the header.
 SPARE_CELLS = 8
@@ -134,7 +134,7 @@ def _find_header(rows: Sequence[Sequence[Any]], expected: set[str]) -> tuple[int
 def _text_grid(path: Path, expected: set[str], encoding: str | None) -> tuple[pd.DataFrame, str]:
     import clevercsv
 
-    stream = io.StringIO(read_text(path, encoding).rstrip("\x1a"), newline=None)
+    stream = io.StringIO(read_text(path, encoding).rstrip("\x1a").replace("\0", ""), newline=None)
     lines = [stream.readline() for _ in range(HEADER_SEARCH_ROWS + 20)]
     pieces = [re.split(f"[{DELIMITERS}]", line) for line in lines[:HEADER_SEARCH_ROWS]]
     header, _ = _find_header(pieces, expected)
@@ -164,13 +164,13 @@ def _workbook_grid(path: Path, expected: set[str], sheet: str | None) -> pd.Data
 
     with reading(path, CalamineError):
         _check_bytes(path.stat().st_size, path)
-        with CalamineWorkbook.from_path(path) as book:
+        with CalamineWorkbook.from_path(path, load_merged_cells=True) as book:
             if sheet is not None and sheet not in book.sheet_names:
                 raise InputError(
                     f"{path} has no sheet {show(sheet)}. It has {listing(book.sheet_names)}."
                 )
             names = book.sheet_names if sheet is None else [sheet]
-            sheets = {n: book.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in names}
+            sheets = {name: _sheet_rows(book.get_sheet_by_name(name)) for name in names}
     found = {
         n: _find_header(rows[:HEADER_SEARCH_ROWS], expected) for n, rows in sheets.items() if rows
     }
@@ -182,6 +182,15 @@ def _workbook_grid(path: Path, expected: set[str], sheet: str | None) -> pd.Data
         raise InputError(f"{path} has the columns in the sheets {listing(best)}. Give `sheet`.")
     grid = pd.DataFrame(sheets[best[0]], dtype=object).iloc[found[best[0]][0] :]
     return grid.map(_cell_text).astype("category")
+
+
+def _sheet_rows(sheet: Any) -> list[list[Any]]:
+    """A sheet's cells. One merged down a column, as an episode's name often is, fills each row."""
+    rows = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
 
 
 def _cell_text(cell: Any) -> str:

@@ -46,7 +46,7 @@ def align(
         rows, columns = np.arange(shape[0])[None, :], find(value.index, actions, "action")[:, None]
     else:
         rows, columns = find(value.index, states, "state")[:, None], np.arange(shape[1])[None, :]
-    numbers = real_array(value.to_numpy(na_value=np.nan), name).reshape(len(value), -1)
+    numbers = real_array(pd.DataFrame(value).to_numpy(na_value=np.nan), name)
     rows, columns, numbers = np.broadcast_arrays(rows, columns, numbers)
     known = (rows >= 0) & (columns >= 0)
     pairs = (rows * shape[1] + columns)[known]

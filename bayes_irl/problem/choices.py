@@ -16,8 +16,8 @@ from bayes_irl.problem.labels import (
     listing,
     locate,
     match,
-    merge_spellings,
     show,
+    spelled_alike,
 )
 from bayes_irl.problem.limits import check_size
 from bayes_irl.problem.log import Log, no_choices
@@ -53,7 +53,7 @@ def choice_table(
         raise no_choices(table.source)
     state, states = table.labels(table.columns(occasion, "occasion"))
     offered = table.column(alternative, "alternative")
-    action, actions = _spelled_alike(table, offered, "alternative")
+    action, actions = spelled_alike(*table.labels([offered]), "alternative")
     shape = (len(states), len(actions))
     remedy = "Name each alternative by its place in the occasion (1, 2, ...)."
     check_size(shape[0] * shape[1], "state-action pairs", table.source, remedy)
@@ -95,7 +95,7 @@ def comparison_table(
         raise no_choices(table.source)
     sides = [table.column(first, "first"), table.column(second, "second")]
     table.check_labels(sides)
-    codes, names = _spelled_alike(table, stack(sides[:1], sides[1:])[0], "item", checked=True)
+    codes, names = spelled_alike(*factorize(stack(sides[:1], sides[1:])), "item")
     pairs = codes.reshape(2, -1).T
     table.refuse(pairs[:, 0] == pairs[:, 1], sides[1], "That compares an item with itself.")
     outcomes = _outcomes(table, pairs, names, wins, winner)
@@ -171,18 +171,9 @@ def _feature_columns(
             column.dtype == "category" or pd.to_numeric(column, errors="coerce").isna().all()
         )
         if is_text or name == always_categorical or name in bases:
-            codes, levels = _spelled_alike(table, column, "category")
-            categories = pd.Series(pd.Categorical.from_codes(codes, levels), name=name)
-            flags = indicator_features(categories, bases.get(name))
+            table.check_labels([column])
+            flags = indicator_features(column, bases.get(name))
             features |= {key: values.to_numpy() for key, values in flags.items()}
         else:
             features[name] = table.numbers(column)
     return features
-
-
-def _spelled_alike(
-    table: Table, column: pd.Series, kind: str, checked: bool = False
-) -> tuple[np.ndarray, pd.Index]:
-    codes, labels = factorize([column]) if checked else table.labels([column])
-    kept = merge_spellings(labels, np.bincount(codes), kind, "rename them")
-    return match(labels, kept)[codes], kept

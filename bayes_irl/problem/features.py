@@ -8,7 +8,15 @@ import numpy as np
 import pandas as pd
 
 from bayes_irl.errors import InputError
-from bayes_irl.problem.labels import as_index, distinct_labels, factorize, listing, locate, show
+from bayes_irl.problem.labels import (
+    as_index,
+    distinct_labels,
+    factorize,
+    listing,
+    locate,
+    show,
+    spelled_alike,
+)
 from bayes_irl.problem.limits import check_size
 from bayes_irl.problem.mdp import DecisionProblem
 from bayes_irl.problem.table import Table, header_key
@@ -94,6 +102,7 @@ def indicator_features(categories: Any, base: Any = None) -> dict[str, pd.Series
     is_labelled = isinstance(categories, pd.Series | Mapping)
     series = pd.Series(categories)
     codes, levels = factorize([series])
+    codes, levels = spelled_alike(codes, levels, "category")
     check_size(len(codes) * len(levels), "array entries", "categories", "Use fewer categories.")
     left_out = 0 if base is None else locate(as_index([base]), levels, "category", "base")[0]
     prefix = "" if series.name is None else f"{series.name}="

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterable, Sequence
 from datetime import date
@@ -38,7 +39,7 @@ def loose(label: Any) -> Any:
         label = str(pd.Timestamp(label)).removesuffix(" 00:00:00")
     if not isinstance(label, str):
         return label
-    text = " ".join(label.split()).casefold()
+    text = " ".join(unicodedata.normalize("NFC", label).split()).casefold()
     if re.fullmatch(PLAIN_NUMBER, text):
         return int(text) if text.lstrip("-").isdigit() else float(text.replace(",", "."))
     return {"true": True, "false": False}.get(text, text)
@@ -115,6 +116,8 @@ def _factorize_column(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
             f"Column {show(column.name)} holds lists or arrays, which cannot be labels. "
             "Use tuples, or one column for each part."
         ) from error
+    if isinstance(found, pd.CategoricalIndex) and not found.ordered:
+        found = found.astype(found.categories.dtype)
     try:
         order = found.argsort()
     except TypeError:
@@ -198,3 +201,9 @@ def merge_spellings(labels: pd.Index, uses: np.ndarray, kind: str, remedy: str =
         )
     warnings.warn(f"Reading the {kind} {', '.join(merged[:5])}. {remedy}.", stacklevel=4)
     return labels[np.sort(list(kept.values()))]
+
+
+def spelled_alike(codes: np.ndarray, labels: pd.Index, kind: str) -> tuple[np.ndarray, pd.Index]:
+    """The result of `factorize`, with each label's spellings merged."""
+    kept = merge_spellings(labels, np.bincount(codes[codes >= 0]), kind, "rename them")
+    return np.append(match(labels, kept), -1)[codes], kept

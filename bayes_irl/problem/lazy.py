@@ -18,6 +18,8 @@ from bayes_irl.problem.table import Table, as_list, check_same_parts, find_colum
 
 type Query = Callable[[Any], Any]
 
+ROWS_PER_PART = 6_000_000
+
 
 class LazyLog:
     """A lazy frame cut down to the log's columns, under names of the form `state0`, `step0`."""
@@ -38,23 +40,43 @@ class LazyLog:
         self.schema = _select(self.sample, self.original, {}).collect_schema()
 
     def run(self, query: Query, by_episode: bool = False) -> pd.DataFrame:
-        """The query's result. Dask gives one for each partition, stacked."""
-        select = partial(_select, original=self.original, edges=self.edges)
-        if not is_dask(self.native):
-            collected = query(select(self.sample)).collect().to_arrow()
-            return collected.to_pandas(integer_object_nulls=True)
-        import dask
+        """The query's results on the parts of the log, stacked.
 
-        # Dask has no ordered window, so whole episodes are first gathered into partitions.
-        frame = self.native[list(dict.fromkeys(self.original.values()))]
-        if by_episode:
-            episode = [self.original[name] for name in self.names["episode"]]
-            frame = frame.shuffle(episode) if episode else frame.repartition(npartitions=1)
-        tasks = [dask.delayed(_on_partition)(part, select, query) for part in frame.to_delayed()]
-        results = [result for result in dask.compute(*tasks) if result is not None]
-        if not results:
+        With `by_episode`, no episode is split between parts.
+        """
+        select = partial(_select, original=self.original, edges=self.edges)
+        episode = [self.original[name] for name in self.names["episode"]] if by_episode else None
+        if is_dask(self.native):
+            results = self._run_dask(select, query, episode)
+        else:
+            tables = (query(select(part)).collect().to_arrow() for part in self._parts(episode))
+            results = [table.to_pandas(integer_object_nulls=True) for table in tables]
+        if not (results := [result for result in results if result is not None and len(result)]):
             raise no_choices(self.source)
         return pd.concat(results, ignore_index=True)
+
+    def _parts(self, episode: list[str] | None) -> list[Any]:
+        """Polars holds an ordered window in memory, so it takes a share of the episodes at a time."""
+        if not (episode and self.sample.implementation.is_polars()):
+            return [self.sample]
+        import polars
+
+        n_parts = self.sample.select(nw.len()).collect().item() // ROWS_PER_PART + 1
+        share = polars.struct(episode).hash() % n_parts
+        return [nw.from_native(self.native.filter(share == part)) for part in range(n_parts)]
+
+    def _run_dask(self, select: Query, query: Query, episode: list[str] | None) -> list[Any]:
+        """Dask has no ordered window, so whole episodes are first gathered into partitions."""
+        import dask
+
+        frame = self.native[list(dict.fromkeys(self.original.values()))]
+        if episode:
+            n_parts = max(frame.npartitions, 3 * len(frame) // ROWS_PER_PART)
+            frame = frame.shuffle(episode, npartitions=n_parts)
+        elif episode is not None:
+            frame = frame.repartition(npartitions=1)
+        tasks = [dask.delayed(_on_partition)(part, select, query) for part in frame.to_delayed()]
+        return list(dask.compute(*tasks))
 
 
 def _on_partition(partition: pd.DataFrame, select: Query, query: Query) -> pd.DataFrame | None:
@@ -92,12 +114,11 @@ def reduce_lazily(frame: Any, columns: LogColumns, source: str) -> Log:
     longest = _longest_step(log, columns.step_size) if names["step"] else None
     mark = partial(_mark, names=names, longest=longest)
     counted = log.run(lambda frame: _count(mark(frame), names), by_episode=bool(names["step"]))
-    if counted.empty:
-        raise no_choices(source)
     _refuse_faults(log, counted, mark)
 
-    for name, edges in log.edges.items():
-        counted[name] = counted[name].astype(float).map(dict(enumerate(edges)))
+    for name in counted:
+        if (edges := log.edges.get(name.removeprefix("next_"))) is not None:
+            counted[name] = counted[name].astype(float).map(dict(enumerate(edges)))
     state, action = as_list(columns.state), as_list(columns.action)
     later = [f"next_state{part}" for part in range(len(state))] if "next_state0" in counted else []
     parts = {role: counted[names[role]] for role in ("state", "action")} | {"next": counted[later]}
@@ -140,8 +161,18 @@ def _fit_bins(log: LazyLog, columns: LogColumns) -> None:
         log.edges |= dict.fromkeys(shorts, edges)
 
 
-def _neighbour(name: str, shift: int, episode: list[str]) -> nw.Expr:
-    return nw.col(name).shift(shift).over(*episode, order_by="step0")
+def _with_neighbours(frame: Any, episode: list[str], **shifts: tuple[str, int]) -> Any:
+    """Add columns that hold another row's value, each given as (column, rows back)."""
+    if not frame.implementation.is_pandas():
+        shifted = {new: nw.col(name).shift(rows) for new, (name, rows) in shifts.items()}
+        return frame.with_columns(
+            **{k: v.over(*episode, order_by="step0") for k, v in shifted.items()}
+        )
+    # Narwhals' ordered window scrambles pandas' nullable columns, so Dask's partitions avoid it.
+    ordered = frame.to_native().sort_values("step0", ignore_index=True)
+    grouped = ordered.groupby(episode, dropna=False) if episode else ordered
+    columns = {new: grouped[name].shift(rows) for new, (name, rows) in shifts.items()}
+    return nw.from_native(ordered.assign(**columns))
 
 
 def _longest_step(log: LazyLog, step_size: Any) -> Any:
@@ -156,10 +187,9 @@ def _longest_step(log: LazyLog, step_size: Any) -> Any:
         fractions = log.run(lambda frame: frame.select((step - step.round()).abs().max()))
         is_counter = not fractions["step0"].max() > 0
     if step_size is None and not is_counter:
-        following = _neighbour("step0", -1, log.names["episode"])
-        gaps = log.run(
-            lambda frame: frame.with_columns(t=following).select((nw.col("t") - step).min()), True
-        )["t"].dropna()
+        timed = partial(_with_neighbours, episode=log.names["episode"], t=("step0", -1))
+        gaps = log.run(lambda frame: timed(frame).select((nw.col("t") - step).min()), True)["t"]
+        gaps = gaps.dropna()
         if not dtype.is_numeric():
             # DuckDB's intervals arrive as date offsets, which only a date can measure.
             gaps = [(pd.Timestamp(0) + gap - pd.Timestamp(0)).total_seconds() for gap in gaps]
@@ -177,13 +207,10 @@ def _mark(frame: Any, names: dict[str, list[str]], longest: Any) -> Any:
     weight = nw.col("weight")
     faults.append(weight.is_null() | (weight < 0) | (weight == np.inf))
     if names["step"]:
-        episode = names["episode"]
         inferred = [] if names["next_state"] else names["state"]
-        frame = frame.with_columns(
-            before=_neighbour("step0", 1, episode),
-            after=_neighbour("step0", -1, episode),
-            **{f"next_{name}": _neighbour(name, -1, episode) for name in inferred},
-        )
+        shifts = {"before": ("step0", 1), "after": ("step0", -1)}
+        shifts |= {f"next_{name}": (name, -1) for name in inferred}
+        frame = _with_neighbours(frame, names["episode"], **shifts)
         has_next = ~nw.col("after").is_null()
         is_followed = has_next & (nw.col("after") - nw.col("step0") < longest)
         faults.append(has_next & (nw.col("after") == nw.col("step0")))

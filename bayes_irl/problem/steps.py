@@ -44,13 +44,22 @@ def _dates(table: Table, column: pd.Series) -> pd.Series:
     iso = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
     if iso.notna().all():
         return iso.take(codes)
-    parts = text.str.extract(r"^(\d{1,2})([./-])(\d{1,2})\2\d{2,4}\b")
+    parts = text.str.extract(r"^(\d{1,2})([./-])(\d{1,2})\2(\d{2,4})\b")
     first, second = parts[0].astype(float), parts[2].astype(float)
     day_first = bool((first > 12).any() or (parts[1] == ".").any())
+    month_first = bool((second > 12).any())
+    if not (day_first or month_first):
+        # Within a year, both readings of 01/02 to 01/09 give the same order and the same gaps.
+        # Over several years, a part that is always 1 is the first of the month.
+        if parts[3].nunique() == 1:
+            day_first, month_first = second.nunique() == 1, first.nunique() == 1
+            month_first &= not day_first
+        else:
+            day_first, month_first = bool((first == 1).all()), bool((second == 1).all())
     if day_first and (second > 12).any():
         fault = "Other dates here have the day first. Write them all as YYYY-MM-DD."
         table.refuse((second > 12).to_numpy()[codes], column, fault)
-    if not day_first and not (second > 12).any():
+    if not (day_first or month_first):
         fault = "That may be day/month or month/day. Write the dates as YYYY-MM-DD."
         table.refuse((first.notna() & (first != second)).to_numpy()[codes], column, fault)
     dates = pd.to_datetime(text, format="mixed", dayfirst=day_first, errors="coerce", utc=True)

@@ -1,0 +1,90 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpyro.distributions import Normal
+
+import bayes_irl as birl
+
+WIDE = {"coefficient_prior": Normal(0, 1e4)}
+TRIPS = pd.DataFrame(
+    [(1, "bus", 1, 1.0), (1, "car", 0, 2.0), (2, "car", 1, 1.5), (2, "bike", 0, 0.0)],
+    columns=["occasion", "alternative", "chosen", "fare"],
+)
+GAMES = pd.DataFrame(
+    [("al", "bea", "al")] * 6 + [("al", "bea", "bea")] * 2 + [("bea", "al", "bea")] * 3,
+    columns=["home", "away", "winner"],
+)
+
+
+def modes(posterior):
+    return posterior.summary("coefficients")["mode"]
+
+
+def test_yogurt_matches_logitr(real_data):
+    posterior = birl.fit_choices(
+        real_data / "yogurt.csv", "occasion", "brand", "choice", ["price", "feat", "brand"], **WIDE
+    )
+    expected = {
+        "price": -0.366584,
+        "feat": 0.491434,
+        "brand=hiland": -3.715600,
+        "brand=weight": -0.641184,
+        "brand=yoplait": 0.734571,
+    }
+    assert modes(posterior).to_dict() == pytest.approx(expected, abs=1e-4)
+    assert posterior.summary("coefficients")["sd"]["price"] == pytest.approx(0.024366, rel=0.01)
+
+
+def test_baseball_matches_bradley_terry(real_data):
+    posterior = birl.fit_comparisons(
+        real_data / "baseball.csv",
+        "home_team",
+        "away_team",
+        wins=["home_wins", "away_wins"],
+        **WIDE,
+    )
+    teams = ["Cleveland", "Boston", "New York", "Toronto", "Detroit", "Milwaukee"]
+    np.testing.assert_allclose(
+        modes(posterior)[teams], [0.68, 1.11, 1.25, 1.29, 1.44, 1.58], atol=0.005
+    )
+
+
+def test_only_the_alternatives_on_offer_compete():
+    offers = [("bus", "car")] * 3 + [("car", "bus"), ("bike", "car"), ("car", "bike")]
+    rows = [(i, mode, mode == pair[0]) for i, pair in enumerate(offers) for mode in pair]
+    trips = pd.DataFrame(rows, columns=["occasion", "alternative", "chosen"])
+    found = modes(birl.fit_choices(trips, features="alternative", base="car", **WIDE))
+    expected = {"alternative=bike": 0, "alternative=bus": np.log(3)}
+    assert found.to_dict() == pytest.approx(expected, abs=1e-5)
+
+
+def test_comparisons_with_an_advantage_or_with_item_features():
+    games = pd.concat([GAMES, pd.DataFrame([("bea", "al", "al")] * 3, columns=GAMES.columns)])
+    arguments = {"first": "home", "second": "away", "winner": "winner"} | WIDE
+    found = modes(birl.fit_comparisons(games, advantage=True, **arguments))
+    np.testing.assert_allclose(found[["bea", "advantage"]], np.log(3) / [-2, 2], atol=1e-5)
+    heights = pd.DataFrame({"item": ["cy", "bea", "al"], "height": [9, 1, 3]})
+    found = modes(birl.fit_comparisons(games, features=heights, **arguments))
+    assert found["height"] == pytest.approx(np.log(9 / 5) / 2, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"chosen": [1, 0, 0, 0]}, "row 2: occasion 2 has 0 chosen"),
+        ({"chosen": [1, 2, 1, 2]}, "row 1: column 'chosen' holds 2"),
+        ({"alternative": ["bus", "bus", "car", "bike"]}, "row 1: .* twice"),
+        ({"fare": ["1", "2", "1..5", "0"]}, "row 2: column 'fare' holds '1..5'"),
+    ],
+)
+def test_bad_choice_tables_are_refused(changes, message):
+    with pytest.raises(birl.InputError, match=message):
+        birl.fit_choices(TRIPS.assign(**changes), features=["fare"])
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"), [({"away": "al"}, "with itself"), ({"winner": "tie"}, "half a win")]
+)
+def test_bad_comparisons_are_refused(changes, message):
+    with pytest.raises(birl.InputError, match=message):
+        birl.fit_comparisons(GAMES.assign(**changes), "home", "away", winner="winner")

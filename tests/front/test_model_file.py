@@ -1,0 +1,121 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayes_irl as birl
+from bayes_irl.front.cli import main
+from bayes_irl.front.model_file import read_model
+
+MODELS = Path(__file__).parents[2] / "models"
+FLEET = (MODELS / "fleet.toml").read_text()
+TABLE = 'file = "fleet/dynamics.csv"'
+
+
+@pytest.fixture
+def model(tmp_path):
+    """Writes a model file beside a copy of the fleet's tables."""
+    shutil.copytree(MODELS / "fleet", tmp_path / "fleet")
+
+    def write(text, encoding="utf-8"):
+        (tmp_path / "model.toml").write_bytes(text.encode(encoding))
+        return tmp_path / "model.toml"
+
+    return write
+
+
+def test_the_fleet_model_recovers_the_coefficients_behind_its_log():
+    fleet = read_model(MODELS / "fleet.toml")
+    assert fleet.keywords["coefficient_prior"].scale.tolist() == [2, 5, 10]
+    posterior = birl.fit(fleet.demos, fleet.mdp, fleet.features, **fleet.keywords)
+    summary = posterior.summary("coefficients")
+    assert (np.abs(summary["mean"] - [0.6, 1.5, 4]) < 2 * summary["sd"]).all()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_resaved_files_give_the_same_model(model, encoding):
+    path = model("# Véhicules\r\n" + FLEET.replace("\n", "\r\n"), encoding)
+    for table in (path.parent / "fleet").iterdir():
+        frame = pd.read_csv(table).rename(columns=str.upper).iloc[::-1, ::-1].assign(note="ça va")
+        table.write_text("Flotte\n\n" + frame.to_csv(sep=";", decimal=","), encoding)
+    found, clean = read_model(path), read_model(MODELS / "fleet.toml")
+    np.testing.assert_array_equal(found.demos.counts(found.mdp), clean.demos.counts(clean.mdp))
+    np.testing.assert_array_equal(found.mdp.transitions.toarray(), clean.mdp.transitions.toarray())
+    np.testing.assert_array_equal(found.features.values, clean.features.values)
+
+
+def test_estimated_dynamics_with_and_without_a_support(model):
+    assert read_model(model(FLEET.replace(TABLE, f"estimate = true\n{TABLE}"))).mdp.uncertainty
+    logged = read_model(model(FLEET.replace(TABLE, "estimate = true").split("[features]")[0]))
+    assert (logged.mdp.n_states, len(logged.features.names)) == (5, 0)
+
+
+def test_categorical_features_and_residual_priors(model):
+    path = model(
+        FLEET.split("[features]")[0]
+        + '[features]\nfile = "kinds.csv"\ncategorical = { crew = "none" }\n'
+        + "[priors.residual]\nstate = 0\naction = { half_normal = 0.5 }\n[fit]\nseed = 3"
+    )
+    (path.parent / "kinds.csv").write_text("action,crew\nrun,none\nservice,own\nreplace,dealer")
+    found = read_model(path)
+    assert list(found.features.names) == ["crew=dealer", "crew=own"]
+    assert found.features.values[0].tolist() == [[1, 0], [0, 0], [0, 1]]
+    residual = found.keywords["residual"]
+    assert (residual.state, residual.action.scale, found.keywords["seed"]) == (0, 0.5, 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "must have either"),
+        ("[log", "not valid TOML"),
+        (FLEET.replace("discount", "discont"), "unknown key 'discont'. .* are 'discount'"),
+        (FLEET.replace("[features]", "[feature]"), "unknown key 'feature'"),
+        (FLEET.replace("0.95", '"0.95"'), "discount must be a number"),
+        (FLEET.replace("discount = 0.95", ""), "needs 'discount'"),
+        (FLEET.replace(TABLE, ""), "estimate = true"),
+        (FLEET.replace("log.csv", "gone.csv"), "gone.csv does not exist"),
+        (FLEET.replace("running_cost = 2, ", ""), "needs 'running_cost'"),
+        (FLEET.replace("running_cost = 2", "running_cost = 0"), "must be a positive number"),
+        ('[dataset]\nname = "gridworld"\ngroups = [4]', "unknown key 'groups'"),
+        ('[dataset]\nname = "maze"', "one of 'gridworld', 'bus_engines'"),
+    ],
+)
+def test_a_bad_model_file_ends_the_command_with_its_message(model, capsys, text, message):
+    path = model(text)
+    with pytest.raises(birl.InputError, match=message) as refusal:
+        read_model(path)
+    assert str(path) in str(refusal.value)
+    assert main(["fit", str(path)]) == 1
+    assert capsys.readouterr() == ("", f"bayes-irl: error: {refusal.value}\n")
+
+
+@pytest.mark.parametrize("output", ["missing/fit.nc", "fleet", "fleet/log.csv", "model.toml"])
+def test_output_paths_are_checked_before_the_fit(model, capsys, output):
+    path = model(FLEET)
+    assert main(["fit", str(path), "--save", str(path.parent / output)]) == 1
+    printed = capsys.readouterr()
+    assert not printed.out
+    assert "--save" in printed.err
+
+
+def test_the_command_fits_the_gridworld_without_importing_jax():
+    script = (
+        "import sys; from bayes_irl.front.cli import main\n"
+        "sys.exit(main(sys.argv[1:]) or 'jax' in sys.modules)"
+    )
+    command = [sys.executable, "-c", script, "fit", MODELS / "gridworld.toml"]
+    finished = subprocess.run(command, capture_output=True, text=True, cwd=MODELS.parent)
+    assert finished.returncode == 0, finished.stderr
+    assert "orchard" in finished.stdout
+
+
+def test_the_command_fits_the_bus_engines(real_data, capsys):
+    assert main(["fit", str(MODELS / "bus_engines.toml")]) == 0
+    printed = capsys.readouterr().out
+    assert "replacement_cost" in printed
+    assert "4,292" in printed

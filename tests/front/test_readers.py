@@ -1,0 +1,174 @@
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayes_irl as birl
+from bayes_irl.front.tables import read_table
+
+CLEAN = """bus,day,wear,action,n
+Zoë,2024-01-30,0.5,keep,1
+Zoë,2024-01-31,1200,révisé,1500
+Zoë,2024-02-01,3,,1
+007,2024-01-30,3,keep,2
+007,2024-01-31,0.5,keep,1
+"""
+COLUMNS = {"state": "wear", "episode": "bus", "step": "day", "count": "n"}
+GERMAN = CLEAN.replace(",", ";").replace("0.5", "0,5").replace("1500", "1.500")
+HEADER, *ROWS = CLEAN.splitlines()
+FORMS = {
+    "clean": CLEAN.encode(),
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "windows-1252": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "utf-16 with tabs": CLEAN.replace(",", "\t").encode("utf-16"),
+    "old mac": CLEAN.replace("\n", "\r").encode(),
+    "decimal commas": GERMAN.encode("cp1252"),
+    "separator hint": f"sep=;\n{GERMAN}".encode(),
+    "thousands": CLEAN.replace("1500", '"1,500"').replace("1200", '"1,200"').encode(),
+    "title rows": f'Wear, by bus,,,,\n,,,,\n"Exported 5\n{CLEAN}'.encode(),
+    "blank rows": CLEAN.replace("\n", "\n\n,,,,\n").encode(),
+    "stray spaces": CLEAN.replace(",", " , ").replace("keep", "keep\xa0").encode(),
+    "header case": "\n".join([HEADER.upper(), *ROWS]).encode(),
+    "trailing commas": ",\n".join([f"{HEADER}\n{ROWS[0]}", *ROWS[1:]]).encode(),
+    "joined files": "\n".join([HEADER, *ROWS[3:], HEADER, *ROWS[:3]]).encode(),
+    "whole floats": CLEAN.replace(",3,", ",3.0,", 1).encode(),
+    "episode case": CLEAN.replace("Zoë,2024-01-31", "zoë,2024-01-31").encode(),
+    "decomposed accent": CLEAN.replace("Zoë", "Zoe\u0308", 1).encode(),
+    "missing as NA": CLEAN.replace(",,", ",NA,").encode(),
+    "nul": CLEAN.replace("keep", "keep\0", 1).encode("utf-8-sig"),
+}
+
+
+def assert_is_the_sample(demos):
+    frame = demos.to_frame().drop(columns="step").astype(object).fillna("-")
+    assert frame.to_numpy().tolist() == [
+        ["007", 3, "keep", 0.5, 2],
+        ["007", 0.5, "keep", "-", 1],
+        ["Zoë", 0.5, "keep", 1200, 1],
+        ["Zoë", 1200, "révisé", 3, 1500],
+        ["Zoë", 3, "-", "-", 1],
+    ]
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="log.csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return save
+
+
+@pytest.fixture
+def sample(saved):
+    return pd.read_csv(saved(CLEAN), dtype={"bus": str}, parse_dates=["day"])
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_file_as_people_save_it_gives_the_clean_result(saved, form):
+    assert_is_the_sample(birl.read_demonstrations(saved(FORMS[form]), **COLUMNS))
+
+
+def test_other_formats(saved, sample, tmp_path):
+    with pd.ExcelWriter(tmp_path / "log.xlsx") as book:
+        pd.DataFrame({"notes": ["see the next sheet"]}).to_excel(book, sheet_name="About")
+        sample.to_excel(book, sheet_name="Log", startrow=2, startcol=1)
+        book.sheets["Log"].merge_cells("C4:C6")
+    sample.set_index("bus").to_parquet(tmp_path / "log.parquet")
+    saved(gzip.compress(CLEAN.encode()), "log.csv.gz")
+    for name in ("log.xlsx", "log.parquet", "log.csv.gz"):
+        assert_is_the_sample(birl.read_demonstrations(tmp_path / name, **COLUMNS))
+
+
+def test_two_sheets_that_fit_need_a_name(sample, tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "log.xlsx") as book:
+        sample.head(1).to_excel(book, sheet_name="2023")
+        sample.to_excel(book, sheet_name="2024")
+    with pytest.raises(birl.InputError, match="'2023', '2024'. Give `sheet`"):
+        birl.read_demonstrations(path, **COLUMNS)
+    assert_is_the_sample(birl.read_demonstrations(path, sheet="2024", **COLUMNS))
+
+
+def test_a_large_parquet_file_is_reduced_to_the_same_counts(sample, tmp_path, monkeypatch):
+    sample.astype({"day": str}).to_parquet(path := tmp_path / "log.parquet")
+    loaded = birl.read_demonstrations(path, **COLUMNS)
+    monkeypatch.setattr("bayes_irl.front.readers.MOST_ROWS_LOADED", 2)
+    reduced = birl.read_demonstrations(path, **COLUMNS)
+    assert "episode" not in reduced.columns
+    first, second = (birl.MDP.estimate(demos, 0.9) for demos in (loaded, reduced))
+    np.testing.assert_array_equal(first.transitions.toarray(), second.transitions.toarray())
+    np.testing.assert_array_equal(loaded.counts(first), reduced.counts(second))
+
+
+@pytest.mark.parametrize(
+    "names", [["007", "7"], ["1", "NA"], ["1.1", "1.10"], ["12e3", "5"], ["None", "null"]]
+)
+def test_names_that_look_like_something_else_are_kept(saved, names):
+    path = saved("state,action,next_state\n{0},go,{1}\n{1},go,{0}".format(*names))
+    demos = birl.read_demonstrations(path, next_state="next_state")
+    assert birl.MDP.estimate(demos, 0.9).states.tolist() == names
+
+
+def test_r_style_missing_values_at_the_end_of_an_episode(saved):
+    path = saved("state,action,next\n1,0,2\n2,1,3\n3,NA,NA\n")
+    demos = birl.read_demonstrations(path, next_state="next")
+    assert (demos.states.tolist(), demos.actions.tolist(), len(demos)) == ([1, 2, 3], [0, 1], 2)
+
+
+def test_letter_case_in_labels(saved):
+    demos = birl.read_demonstrations(
+        saved("t,state,action\n1,a,keep\n2,A,Keep\n3,a,keep"), step="t"
+    )
+    known = birl.MDP(np.full((2, 1, 2), 0.5), 0.9, states=["A", "a"], actions=["KEEP"])
+    assert demos.counts(known).tolist() == [[1], [2]]
+    with pytest.raises(birl.InputError, match="unclear whether to read the state 'A' as 'a'"):
+        birl.MDP.estimate(demos, 0.9)
+    with pytest.warns(UserWarning, match="'Keep' as 'keep'"):
+        assert birl.MDP.estimate(demos, 0.9, states=["a", "A"]).actions.tolist() == ["keep"]
+
+
+def test_numbers_in_any_notation(saved):
+    path = saved("x;y\n25%;1 234,5\n−1,5;(3)\n2,5E-1;4 €\nTRUE;1.000\n")
+    found = read_table(path, numbers=["x", "y"]).to_numpy().T.tolist()
+    assert found == [[0.25, -1.5, 0.25, 1], [1234.5, -3, 4, 1000]]
+
+
+def test_an_unclear_decimal_mark_is_asked_for(saved):
+    path = saved("state;action;n\na;go;1.250\n")
+    with pytest.raises(birl.InputError, match="row 2: column 'n' holds '1.250', which may be"):
+        birl.read_demonstrations(path, count="n")
+    assert len(birl.read_demonstrations(path, count="n", decimal=",")) == 1250
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        ("", "log.csv", "log.csv is empty"),
+        (HEADER, "log.csv", "log.csv is empty"),
+        (CLEAN.replace("wear", "miles"), "log.csv", "log.csv has no column 'wear'"),
+        (CLEAN.replace("bus,", "wear,bus,"), "log.csv", "2 columns called"),
+        (CLEAN.replace("0.5", "0,5"), "log.csv", "row 2 has more cells than the header"),
+        (CLEAN.replace("0.5", '"0.5', 1), "log.csv", "cannot be read"),
+        ("Title\n\n" + CLEAN.replace("1200", "NaN"), "log.csv", "row 5: column 'wear' is blank"),
+        (CLEAN.replace("1200", "inf"), "log.csv", "row 3: column 'wear' holds inf"),
+        (CLEAN.replace("1500", "many"), "log.csv", "row 3: column 'n' holds 'many'"),
+        (CLEAN + ROWS[0], "log.csv", "row 2: step .* of episode 'Zoë' is duplicated in row 7"),
+        (bytes(range(256)) * 9, "log.csv", "is not text"),
+        (CLEAN, "log.xlsx", "cannot be read"),
+        (CLEAN, "log.parquet", "cannot be read"),
+    ],
+)
+def test_bad_files_are_refused(saved, content, name, message):
+    with pytest.raises(birl.InputError, match=message):
+        birl.read_demonstrations(saved(content, name), **COLUMNS)
+
+
+def test_missing_and_oversized_files_are_refused(tmp_path):
+    for name in ("log.csv", "log.xlsx", "log.parquet"):
+        with pytest.raises(birl.InputError, match="does not exist"):
+            birl.read_demonstrations(tmp_path / name)
+    with (tmp_path / "huge.csv").open("wb") as file:
+        file.truncate(2 * 10**9)
+    with pytest.raises(birl.InputError, match="past the limit"):
+        birl.read_demonstrations(tmp_path / "huge.csv")
