@@ -1,0 +1,193 @@
+"""The posterior over rewards, by linearising the soft Bellman equation around the fitted Q.
+
+The reward is the features' part plus a Gaussian process residual, and Q = reward + γ E[value(s')].
+Around a Q the value is linear in Q and the log-likelihood quadratic, so the model is Gaussian.
+Solving it and moving Q there, until Q stays, is Fisher scoring.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import eigh, solve_triangular
+
+from bayes_irl.inference.continuous.design import Design, Expansion
+from bayes_irl.inference.continuous.dynamics import NextColumns
+from bayes_irl.inference.continuous.gaussian import Gaussian, Priors
+from bayes_irl.inference.continuous.scales import ScaleSampler, Weighed
+from bayes_irl.numerics.basis import covariance_root
+
+_ROUNDS = 40
+_ADAPTIVE_ROUNDS = 10
+_LARGEST_STEP = 1.5
+_LEAST_SIGNAL_TO_NOISE = 5.0
+
+
+@dataclass(frozen=True)
+class Model:
+    design: Design
+    dynamics: list[NextColumns]  # by action; empty where the discount is 0
+    discount: float
+    priors: Priors
+
+    def lookahead(self) -> np.ndarray:
+        """(p, m): from a potential to its discounted expectation after each action."""
+        matrix = np.zeros((self.design.size, self.design.basis.size))
+        for action, step in enumerate(self.dynamics):
+            matrix[self.design.part(action)] = self.discount * step.matrix
+        return matrix
+
+    def error_roots(self, potential: np.ndarray) -> np.ndarray:
+        """(A, m, m): roots of the covariance of the error in `lookahead() @ potential`."""
+        roots = np.zeros((self.design.n_actions, len(potential), len(potential)))
+        for action, step in enumerate(self.dynamics):
+            roots[action] = self.discount * covariance_root(step.error_covariance(potential))
+        return roots
+
+
+class Linearised:
+    """The model around one Q."""
+
+    def __init__(self, model: Model, q: np.ndarray, expansion: Expansion):
+        self.model, self.q, self.expansion = model, q, expansion
+        self.lookahead = model.lookahead()
+        self.bellman = np.eye(self.lookahead.shape[1]) - expansion.value_slope @ self.lookahead
+        self.slope = np.linalg.solve(self.bellman, expansion.value_slope)
+        self.offset = np.linalg.solve(self.bellman, expansion.value_offset)
+        scale = np.sqrt(np.diag(expansion.information))
+        scale[scale <= 1e-150] = 1.0
+        strengths, vectors = np.linalg.eigh(expansion.information / np.outer(scale, scale))
+        keep = strengths > 1e-12 * strengths[-1]
+        self._root = (vectors[:, keep] * np.sqrt(strengths[keep])).T * scale
+        self._whitener = (vectors[:, keep] / np.sqrt(strengths[keep])).T / scale
+
+    def potential(self, reward: np.ndarray) -> np.ndarray:
+        return reward @ self.slope.T + self.offset
+
+    def soft_q(self, reward: np.ndarray) -> np.ndarray:
+        return reward + self.potential(reward) @ self.lookahead.T
+
+    def gaussian(self, error_roots: np.ndarray, gradient: np.ndarray, gain: float = 1) -> Gaussian:
+        """The Gaussian model, with the data's precision multiplied by `gain` squared."""
+        loading = self._root + self._root @ self.lookahead @ self.slope
+        observed = self._root @ (self.q - self.lookahead @ self.offset) + self._whitener @ gradient
+        loading, observed = gain * loading, gain * observed
+        if self.model.priors.potential is not None:
+            rows, targets = self.model.priors.potential
+            loading = np.vstack([loading, rows @ self.slope])
+            observed = np.r_[observed, targets - rows @ self.offset]
+        return Gaussian(loading, observed, self.expansion.overlap, error_roots, self.model.priors)
+
+
+@dataclass(frozen=True)
+class Peak:
+    """Where the rounds ended."""
+
+    linear: Linearised
+    gaussian: Gaussian
+    weighed: Weighed
+    q: np.ndarray  # (p,)
+    converged: bool
+
+
+def find_peak(model: Model, q: np.ndarray, rng: np.random.Generator) -> Peak:
+    """Fisher scoring from `q`, averaging over the scales in each round."""
+    design = model.design
+    sampler = ScaleSampler(model.priors, rng)
+    potential = np.zeros(design.basis.size)
+    longest, last_step = 1.0, np.zeros(design.size)
+    for round_ in range(_ROUNDS):
+        expansion = design.expand(q, value=bool(model.dynamics or model.priors.potential))
+        linear = Linearised(model, q, expansion)
+        error_roots = model.error_roots(potential)
+        adapt = round_ < _ADAPTIVE_ROUNDS
+        gaussian = linear.gaussian(error_roots, expansion.gradient)
+        weighed = sampler.weigh(gaussian, adapt)
+        acting = (weighed.mean.reward + weighed.mean.error)[0]
+        step = linear.soft_q(acting) - q
+        # The step's squared length in standard errors, summed over every direction.
+        converged = round_ > 0 and step @ expansion.information @ step < 0.05
+        if converged and (sampler.settled or not adapt):
+            break
+        if step @ expansion.information @ last_step < -0.5 * step @ expansion.information @ step:
+            longest = max(longest / 2, 0.1) if round_ > 3 else longest
+        share = min(longest, _LARGEST_STEP / max(design.typical_change(step), 1e-300))
+        last_step = share * step
+        q = q + last_step
+        potential += (longest if round_ else 1) * (linear.potential(acting) - potential)
+    return Peak(linear, gaussian, weighed, linear.q + step, bool(converged))
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Draws from either engine."""
+
+    coefficients: np.ndarray  # (J, K)
+    reward: np.ndarray  # (J, p)
+    error: np.ndarray  # (J, p)
+    q: np.ndarray  # (J, p)
+    scales: np.ndarray  # (J, 2): state and action
+
+
+def draw(peak: Peak, count: int, rng: np.random.Generator) -> Sample:
+    """Draws of the Gaussian mixture, moved from its mode to the posterior's mean."""
+    linear = peak.linear
+    trial = _mixture(peak, peak.gaussian, 32, rng)
+    gradient = linear.expansion.gradient + linear.model.design.skew_gradient(
+        linear.q, trial.q - peak.q
+    )
+    return _mixture(peak, linear.gaussian(peak.gaussian.error_roots, gradient), count, rng)
+
+
+def draw_floor(peak: Peak, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Deviations (J, p) of the reward that remain once the policy and dynamics are known."""
+    linear = peak.linear
+    sharp = linear.gaussian(0 * peak.gaussian.error_roots, 0 * linear.q, gain=300)
+    sharp.observed, prior = np.zeros_like(sharp.observed), sharp.priors.coefficients
+    sharp.priors = replace(sharp.priors, coefficients=replace(prior, mean=0 * prior.mean))
+    return _mixture(peak, sharp, count, rng).reward
+
+
+def blind_directions(peak: Peak) -> np.ndarray:
+    """Combinations (K, B) of the coefficients that act on choices by regression noise alone.
+
+    A feature that no action can influence is pure shaping, yet estimated dynamics make it look
+    slightly influenced, and its coefficient would seem to be pinned near 0. The combinations are
+    orthonormal under the prior's precision.
+    """
+    model = peak.linear.model
+    count = model.design.n_features
+    if not (count and model.dynamics):
+        return np.zeros((count, 0))
+    part = peak.gaussian.given(peak.weighed.scales[peak.weighed.weights.argmax()])
+    noise = sum(
+        step.noise_products(
+            peak.linear.slope[:, :count].T, solve_triangular(part.factor, loading, lower=True)
+        )
+        for step, loading in zip(model.dynamics, part.model.on_errors, strict=True)
+    )
+    precision = model.priors.coefficient_precision
+    noise = model.discount**2 * noise + 1e-3 * precision
+    # Single features come first: a search over combinations would blur them with the others.
+    alone = np.diag(part.information) < _LEAST_SIGNAL_TO_NOISE * np.diag(noise)
+    rest = np.eye(count)[:, ~alone]
+    ratios, vectors = eigh(rest.T @ part.information @ rest, rest.T @ noise @ rest)
+    blind = np.hstack([np.eye(count)[:, alone], rest @ vectors[:, ratios < _LEAST_SIGNAL_TO_NOISE]])
+    return blind @ np.linalg.inv(np.linalg.cholesky(blind.T @ precision @ blind)).T
+
+
+def _mixture(peak: Peak, model: Gaussian, count: int, rng: np.random.Generator) -> Sample:
+    scales, weights, _ = peak.weighed
+    edges = np.floor(np.r_[0, np.cumsum(weights)] * count + rng.random())
+    shares = np.diff(np.minimum(edges, count)).astype(int)
+    shares[weights.argmax()] += count - shares.sum()
+    solutions = [
+        model.given(setting).solve(share, rng)
+        for setting, share in zip(scales, shares, strict=True)
+        if share
+    ]
+    order = rng.permutation(count)
+    coefficients, reward, error = (
+        np.vstack(arrays)[order] for arrays in zip(*solutions, strict=True)
+    )
+    drawn_scales = np.repeat(np.array(scales)[:, :2], shares, axis=0)[order]
+    return Sample(coefficients, reward, error, peak.linear.soft_q(reward + error), drawn_scales)

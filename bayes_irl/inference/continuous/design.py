@@ -1,0 +1,167 @@
+"""Sums over the logged choices, taken a block of rows at a time.
+
+A function of state and action is a vector: K feature coefficients, then for each action the m
+coefficients of the basis. Q, the reward and the least-squares reward are all held that way.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import log_softmax
+
+from bayes_irl.numerics.basis import Basis
+from bayes_irl.problem.continuous import StateFunction
+from bayes_irl.problem.continuous_log import Choices, thin
+
+BLOCK_ROWS = 4096
+_CACHE_BYTES = 1.5e9
+
+
+class Block(NamedTuple):
+    rows: slice
+    columns: np.ndarray  # (n, m + A K): the basis, then each action's features
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """The log-likelihood and the soft value around one Q."""
+
+    gradient: np.ndarray  # (p,)
+    information: np.ndarray  # (p, p)
+    value_slope: np.ndarray  # (m, p): the soft value is value_slope @ Q + value_offset
+    value_offset: np.ndarray  # (m,)
+    overlap: np.ndarray  # (K, p): the features' coefficients in a fit to any function
+
+
+class Design:
+    """The logged choices with the basis and the features (n, d) -> (n, A, K) evaluated there."""
+
+    def __init__(self, choices: Choices, basis: Basis, features: StateFunction | None = None):
+        self.choices, self.basis, self.features = choices, basis, features
+        self.n_actions = choices.n_actions
+        self.n_features = 0 if features is None else features(choices.states[:2]).shape[2]
+        self.size = self.n_features + self.n_actions * basis.size
+        self._cache: dict[int, np.ndarray] = {}
+        width = basis.size + self.n_actions * self.n_features
+        # places[a] says where in the vector each of the columns that action a uses belongs.
+        self.places = np.zeros((self.n_actions, width, self.size))
+        for action, place in enumerate(self.places):
+            place[: basis.size, self.part(action)] = np.eye(basis.size)
+            start = basis.size + action * self.n_features
+            place[start : start + self.n_features, : self.n_features] = np.eye(self.n_features)
+
+    def part(self, action: int) -> slice:
+        """Where an action's basis coefficients lie in the vector."""
+        start = self.n_features + action * self.basis.size
+        return slice(start, start + self.basis.size)
+
+    def spread_over_actions(self, potentials: np.ndarray) -> np.ndarray:
+        """Functions of the state (J, m) as functions (J, p) that ignore the action."""
+        return np.hstack(
+            [np.zeros((len(potentials), self.n_features)), *[potentials] * self.n_actions]
+        )
+
+    def columns(self, states: np.ndarray) -> np.ndarray:
+        if self.features is None:
+            return self.basis(states)
+        return np.hstack([self.basis(states), self.features(states).reshape(len(states), -1)])
+
+    def blocks(self) -> Iterator[Block]:
+        for start in range(0, len(self.choices.states), BLOCK_ROWS):
+            rows = slice(start, start + BLOCK_ROWS)
+            columns = self._cache.get(start)
+            if columns is None:
+                columns = self.columns(self.choices.states[rows])
+                if rows.stop * columns.shape[1] * columns.itemsize < _CACHE_BYTES:
+                    self._cache[start] = columns
+            yield Block(rows, columns)
+
+    def values(self, block: Block, vector: np.ndarray) -> np.ndarray:
+        """A function's values (n, A) in a block."""
+        return block.columns @ (self.places @ vector).T
+
+    def gather(self, sums: np.ndarray) -> np.ndarray:
+        """Turn sums (width, A) of columns times a weight per action into a vector."""
+        return np.einsum("acp,ca->p", self.places, sums)
+
+    def project(self, gram: np.ndarray, moments: np.ndarray) -> np.ndarray:
+        """Least-squares basis coefficients, from the basis's products with itself and a target."""
+        ridge = np.full(len(gram), 1e-10 * gram[0, 0])
+        ridge[0] = 0.0  # constants must come back exactly: the discount magnifies their error
+        return np.linalg.solve(gram + np.diag(ridge), moments)
+
+    def expand(self, q: np.ndarray, *, value: bool = True) -> Expansion:
+        """One pass over the log. With `value=False` the soft value is left at zero."""
+        size, width = self.basis.size, self.places.shape[1]
+        pairs = list(combinations(range(self.n_actions), 2))
+        surprises = np.zeros((width, self.n_actions))
+        by_pair = np.zeros((len(pairs), width, width))
+        by_action = np.zeros((self.n_actions, width, width))
+        entropy = np.zeros(size)
+        for block in self.blocks():
+            counts = self.choices.counts[block.rows]
+            log_policy = log_softmax(self.values(block, q), axis=1)
+            policy = np.exp(log_policy)
+            chosen = np.eye(self.n_actions)[self.choices.actions[block.rows]]
+            surprises += block.columns.T @ (counts[:, None] * (chosen - policy))
+            for total, (first, second) in zip(by_pair, pairs, strict=True):
+                total += weighted_gram(block.columns, counts * policy[:, first] * policy[:, second])
+            if value:
+                for total, probability in zip(by_action, policy.T, strict=True):
+                    total += weighted_gram(block.columns, counts * probability)
+                entropy -= block.columns[:, :size].T @ (counts * (policy * log_policy).sum(axis=1))
+
+        information = np.zeros((self.size, self.size))
+        for total, (first, second) in zip(by_pair, pairs, strict=True):
+            contrast = self.places[first] - self.places[second]
+            information += contrast.T @ total @ contrast
+        slope, offset = np.zeros((size, self.size)), entropy
+        overlap = np.zeros((self.n_features, self.size))
+        if value:
+            overlap = self._overlap((self.places.mT @ by_action @ self.places).sum(axis=0))
+            gram = by_action[:, :size, :size].sum(axis=0)
+            slope = self.project(gram, (by_action[:, :size] @ self.places).sum(axis=0))
+            offset = self.project(gram, entropy)
+        return Expansion(self.gather(surprises), information, slope, offset, overlap)
+
+    def _overlap(self, gram: np.ndarray) -> np.ndarray:
+        """Least squares on the features, over the visited pairs, with a free constant."""
+        count = self.n_features
+        sums = gram[count :: self.basis.size].sum(axis=0)
+        total = sums[count :: self.basis.size].sum()
+        centred = gram[:count] - np.outer(sums[:count], sums) / total
+        ridge = np.diag(1e-9 * np.diag(gram)[:count] + 1e-300)
+        return np.linalg.solve(centred[:, :count] + ridge, centred)
+
+    def skew_gradient(self, q: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+        """What the gradient gains, to second order, when averaged over q + deviations (J, p)."""
+        total = np.zeros((self.places.shape[1], self.n_actions))
+        placed = self.places @ deviations.T
+        for block in self.blocks():
+            policy = np.exp(log_softmax(self.values(block, q), axis=1)).T
+            moves = block.columns @ placed
+            moves -= (policy[:, :, None] * moves).sum(axis=0)
+            variance = (moves**2).mean(axis=2)
+            gain = policy * (variance - (policy * variance).sum(axis=0)) / 2
+            total -= block.columns.T @ (self.choices.counts[block.rows] * gain).T
+        return self.gather(total)
+
+    @cached_property
+    def sample(self) -> Block:
+        """The columns at a sample of the logged states."""
+        states = self.choices.states
+        return Block(slice(0), self.columns(states[thin(len(states), 2000)]))
+
+    def typical_change(self, step: np.ndarray) -> float:
+        """The root mean square change that a step in Q makes to the centred logits."""
+        return float(np.sqrt(self.values(self.sample, step).var(axis=1).mean()))
+
+
+def weighted_gram(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    # Written as XᵀX, for which NumPy does half the work of a general product.
+    scaled = columns * np.sqrt(weights)[:, None]
+    return scaled.T @ scaled

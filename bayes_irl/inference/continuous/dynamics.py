@@ -1,0 +1,132 @@
+"""The expected basis at the next state, by regression, with the regression's uncertainty.
+
+One logged next state in place of the expectation would put noise into the regressors of the
+least squares and bias it. Each column of the basis gets its own Gaussian process regression on
+the current state, shrunk by its evidence: fine columns average out under noisy dynamics and are
+shrunk hard, while under deterministic dynamics nothing is.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayes_irl.inference.continuous.design import BLOCK_ROWS
+from bayes_irl.numerics.basis import Basis, covariance_root
+from bayes_irl.problem.continuous_log import Moves, thin
+
+_SAMPLE_ROWS = 5000
+_SIGNAL_TO_NOISE = np.geomspace(1e-4, 1e8, 37)
+
+
+@dataclass(frozen=True)
+class NextColumns:
+    """One action's regression. Coefficients in `directions` are independent given the data."""
+
+    matrix: np.ndarray  # (m, m): from the coefficients of f to those of E[f(s') | s]
+    directions: np.ndarray  # (m, m)
+    variances: np.ndarray  # (m, m): posterior variance by direction and column, per unit of noise
+    prior_share: np.ndarray  # (m, m): the part of the posterior variance due to shrinkage
+    inputs: np.ndarray  # (n, m): a sample of the moves, in `directions`
+    errors: np.ndarray  # (n, m): their residuals, scaled to stand for all the moves
+
+    def error_covariance(self, *potentials: np.ndarray) -> np.ndarray:
+        """Joint covariance of the errors in `matrix @ f`, for each f, stacked."""
+        influence = np.hstack([self._influence(f) for f in potentials])
+        shrinkage = np.block(
+            [[np.diag(self.prior_share @ (f * g)) for g in potentials] for f in potentials]
+        )
+        rotation = np.kron(np.eye(len(potentials)), self.directions)
+        return rotation @ (influence.T @ influence + shrinkage) @ rotation.T
+
+    def noise_products(self, potentials: np.ndarray, seen_by: np.ndarray) -> np.ndarray:
+        """Expected inner products (K, K) of the noise in `seen_by @ matrix @ f`, for K rows f."""
+        root = np.linalg.qr(seen_by @ self.directions, mode="r")
+        noises = np.array([(self._influence(f) @ root.T).ravel() for f in potentials])
+        return noises @ noises.T
+
+    def _influence(self, potential: np.ndarray) -> np.ndarray:
+        return self.inputs * (self.errors @ (self.variances * potential).T)
+
+    def moment_covariance(self, moment: np.ndarray) -> np.ndarray:
+        """Covariance of the error in `matrix.T @ moment`."""
+        rotated = self.directions.T @ moment
+        influence = self.errors * (self.inputs @ (rotated[:, None] * self.variances))
+        return influence.T @ influence + np.diag(rotated**2 @ self.prior_share)
+
+
+def regress(moves: Moves, basis: Basis) -> NextColumns:
+    """Regress the basis at the next state, or zero where the episode ends, on the current one."""
+    size = basis.size
+    gram, cross, squares = np.zeros((size, size)), np.zeros((size, size)), np.zeros(size)
+    for now, after, counts in _blocks(moves, basis, slice(None)):
+        weighted = counts[:, None] * now
+        gram += weighted.T @ now
+        cross += weighted.T @ after
+        squares += counts @ after**2
+    total = gram[0, 0]
+    mean_now, mean_after = gram[0] / total, cross[0] / total
+    gram -= total * np.outer(mean_now, mean_now)
+    cross -= total * np.outer(mean_now, mean_after)
+    squares -= total * mean_after**2
+
+    # Shrink towards "a share of the column stays put": all for small steps, none for resets.
+    stays = np.clip(np.diag(cross) / (np.diag(gram) + 1e-9 * total + 1e-3), 0.0, 1.0)
+    squares += stays**2 * np.diag(gram) - 2 * stays * np.diag(cross)
+    cross -= gram * stays
+    # One imagined move of size 1 keeps a handful of moves from passing for certainty.
+    squares = np.maximum(squares, 0.0) + 1.0 / total
+
+    fits = [_shrink(gram, cross, squares, total, basis, length) for length in basis.lengths[1::3]]
+    fits = fits or [_shrink(gram, cross, squares, total, basis, basis.lengths[0])]
+    _, directions, variances, ratio, noise = max(fits, key=lambda fit: fit[0])
+    matrix = directions @ (variances * (directions.T @ cross)) + np.diag(stays)
+    matrix[0] += mean_after - mean_now @ matrix
+
+    # The intercept takes the place of the one direction that is constant over the states.
+    prior_share = noise * variances**2 / ratio
+    directions[0] -= mean_now @ directions
+    directions[:, 0] = np.eye(size)[0]
+    variances[0], prior_share[0] = 1 / total, 0.0
+    sample = thin(len(moves.states), _SAMPLE_ROWS)
+    now, after, counts = map(np.concatenate, zip(*_blocks(moves, basis, sample), strict=True))
+    leverage = np.minimum((now @ directions) ** 2 @ variances, 0.75)
+    errors = (after - now @ matrix) / np.sqrt(1 - leverage)
+    errors *= np.sqrt(counts * total / counts.sum())[:, None]
+    return NextColumns(matrix, directions, variances, prior_share, now @ directions, errors)
+
+
+def _shrink(
+    gram: np.ndarray,
+    cross: np.ndarray,
+    squares: np.ndarray,
+    total: float,
+    basis: Basis,
+    length: float,
+) -> tuple[float, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """At one length scale: evidence, directions, variances, and each column's ratio and noise."""
+    root = covariance_root(basis.covariance(length)[1:, 1:])
+    strengths, vectors = np.linalg.eigh(root.T @ gram[1:, 1:] @ root)
+    directions = np.zeros_like(gram)
+    directions[1:, 1:] = root @ vectors
+    strengths = np.r_[0.0, np.maximum(strengths, 0.0)]
+    variances = 1 / (strengths[:, None] + 1 / _SIGNAL_TO_NOISE)
+    unexplained = squares[:, None] - (directions.T @ cross).T ** 2 @ variances
+    unexplained = np.maximum(unexplained, 1e-12 * squares[:, None])
+    evidence = -total * np.log(unexplained) - np.log1p(np.outer(strengths, _SIGNAL_TO_NOISE)).sum(0)
+    best = evidence.argmax(axis=1)
+    noise = unexplained[np.arange(len(best)), best] / total
+    # Potentials are mostly made of the smooth columns, so those choose the length scale.
+    importance = 1 / np.arange(1, len(best) + 1) ** 2
+    score = float(importance @ evidence.max(axis=1))
+    return score, directions, variances[:, best], _SIGNAL_TO_NOISE[best], noise
+
+
+def _blocks(
+    moves: Moves, basis: Basis, rows: slice | np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    states, next_states, ended, counts = (array[rows] for array in moves)
+    for start in range(0, len(states), BLOCK_ROWS):
+        block = slice(start, start + BLOCK_ROWS)
+        after = basis(next_states[block]) * ~ended[block, None]
+        yield basis(states[block]), after, counts[block]

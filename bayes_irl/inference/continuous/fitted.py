@@ -1,0 +1,115 @@
+"""A fit as plain arrays: how it is made, and its values at any states."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.special import logsumexp
+
+from bayes_irl.inference.continuous import closed_form
+from bayes_irl.inference.continuous.closed_form import Model, Peak, Sample
+from bayes_irl.inference.continuous.least_squares import LeastSquares
+from bayes_irl.inference.continuous.policy import floored_log_policy
+from bayes_irl.numerics.basis import Basis
+from bayes_irl.problem.continuous import StateFunction
+
+_FLOOR_DRAWS = 400
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """J draws at temperature 1, one chain after another. Functions are vectors of length p."""
+
+    basis: Basis
+    coefficients: np.ndarray  # (J, K)
+    least_squares_coefficients: np.ndarray  # (J, K)
+    scales: np.ndarray  # (J, 2): state, action
+    reward: np.ndarray  # (J, p)
+    least_squares_reward: np.ndarray  # (J, p)
+    q: np.ndarray  # (J, p)
+    strays: np.ndarray  # (J, A + 1): standard normals that say where each draw strays to
+    floor: np.ndarray  # (400, p): how the reward still varies when the policy is known
+    mode: np.ndarray  # (K,)
+    mle: np.ndarray  # (p,): the logits of the penalised maximum-likelihood policy
+    prior_share: np.ndarray  # (K,): the posterior's variance over the prior's
+    converged: bool
+    chains: int = 1
+    statistics: dict[str, np.ndarray] = field(default_factory=dict)  # NUTS's, (chains, draws)
+
+    def values(self, name: str, states: np.ndarray, features: np.ndarray) -> np.ndarray:
+        """Draws (n, A, J) of a function at states (n, d) that have `features` (n, A, K).
+
+        The potential is (n, J). Outside the logged region a draw strays from its extrapolation,
+        for each standard deviation of distance, by as much as it varies inside.
+        """
+        vectors = self.q if name in ("potential", "policy") else getattr(self, name)
+        values = evaluate(self.basis, vectors, states, features)
+        varying = vectors[:, features.shape[2] :].reshape(len(vectors), -1, self.basis.size)[
+            ..., 1:
+        ]
+        shared = varying.mean(axis=1, keepdims=True)
+        strays = np.resize(self.strays, (len(vectors), self.strays.shape[1]))
+        slopes = np.linalg.norm(shared, axis=2) * strays[:, :1]
+        slopes = slopes + np.linalg.norm(varying - shared, axis=2) * strays[:, 1:]
+        values += self.basis.gap(states)[:, None, None] * slopes.T
+        if name == "potential":
+            return logsumexp(values, axis=1)
+        return np.exp(floored_log_policy(values)) if name == "policy" else values
+
+
+def evaluate(
+    basis: Basis, vectors: np.ndarray, states: np.ndarray, features: np.ndarray
+) -> np.ndarray:
+    """Functions (J, p) at states (n, d) that have `features` (n, A, K), as (n, A, J)."""
+    count = features.shape[2]
+    by_action = vectors[:, count:].reshape(len(vectors), -1, basis.size).transpose(1, 2, 0)
+    return (basis(states) @ by_action).transpose(1, 0, 2) + features @ vectors[:, :count].T
+
+
+def fit_model(
+    model: Model,
+    logits: Peak,
+    weights: StateFunction | None,
+    draws: int,
+    rng: np.random.Generator,
+    sampler: Callable[[Peak], tuple[Sample, dict[str, np.ndarray]]] | None = None,
+) -> Fitted:
+    """The posterior, by the closed form or else by `sampler`, starting from the fitted policy."""
+    design, count = model.design, model.design.n_features
+    mle = np.r_[np.zeros(count), logits.q]
+    peak = closed_form.find_peak(model, mle, rng)
+    sample, statistics = sampler(peak) if sampler else (closed_form.draw(peak, draws, rng), {})
+    potential = peak.linear.expansion.value_slope @ peak.q + peak.linear.expansion.value_offset
+    blind, prior = closed_form.blind_directions(peak), model.priors.coefficients
+    shaped = LeastSquares(model, peak.q, weights, blind=blind).draws(sample, potential, rng)
+
+    # Where the log is blind, the prior's draws replace the fit's. They only add shaping.
+    to_blind = model.priors.coefficient_precision @ blind
+
+    def unlearnt(coefficients: np.ndarray) -> np.ndarray:
+        fresh = rng.standard_normal((len(coefficients), blind.shape[1]))
+        return (fresh - (coefficients - prior.mean) @ to_blind) @ blind.T
+
+    change = unlearnt(sample.coefficients)
+    reward_change = np.pad(change, [(0, 0), (0, design.size - count)])
+    value_change = design.spread_over_actions(reward_change @ peak.linear.slope.T)
+    floor = closed_form.draw_floor(peak, _FLOOR_DRAWS, rng)
+    floor[:, :count] += unlearnt(floor[:, :count] + prior.mean)
+    coefficients, mode = sample.coefficients + change, peak.weighed.mean.coefficients[0]
+    return Fitted(
+        basis=design.basis,
+        coefficients=coefficients,
+        least_squares_coefficients=shaped.coefficients + unlearnt(shaped.coefficients),
+        scales=sample.scales,
+        reward=sample.reward + reward_change,
+        least_squares_reward=shaped.reward,
+        q=sample.q + value_change,
+        strays=rng.standard_normal((len(coefficients), design.n_actions + 1)),
+        floor=floor,
+        mode=mode - (mode - prior.mean) @ to_blind @ blind.T,
+        mle=mle,
+        prior_share=coefficients.var(axis=0) / (prior.covariance_root() ** 2).sum(axis=1),
+        converged=peak.converged,
+        chains=len(statistics["diverging"]) if statistics else 1,
+        statistics=statistics,
+    )

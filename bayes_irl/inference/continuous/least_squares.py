@@ -1,0 +1,179 @@
+"""The least-squares reward: of all the shapings of a reward, the one closest to the features.
+
+Distance is the mean square over the states that the expert visits and the actions that its
+policy takes there, times any weights of the user's.
+"""
+
+from itertools import product
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from scipy import sparse
+from scipy.special import softmax
+
+from bayes_irl.inference.continuous.closed_form import Model, Sample
+from bayes_irl.inference.continuous.design import Block, weighted_gram
+from bayes_irl.inference.least_squares import Projection
+from bayes_irl.numerics.basis import covariance_root
+from bayes_irl.numerics.process import Process
+from bayes_irl.numerics.solvers import DenseSystem
+from bayes_irl.problem.continuous import StateFunction
+
+_STRETCHES = 64
+
+
+class Shaped(NamedTuple):
+    reward: np.ndarray  # (J, p)
+    potential: np.ndarray  # (J, m), the one that was added
+    coefficients: np.ndarray  # (J, K)
+
+
+class _Compressed:
+    """A small finite problem with the same sums of squares, so the finite projection solves it."""
+
+    def __init__(self, shaping: np.ndarray, potential_root: np.ndarray) -> None:
+        self._shaping, self.basis = shaping, sparse.csr_array(potential_root)
+        self.available = np.ones(shaping.shape[:2], dtype=bool)
+
+    def shape(self, coordinates: np.ndarray) -> np.ndarray:
+        return self._shaping @ coordinates
+
+    def gather(self, pairs: np.ndarray) -> np.ndarray:
+        return np.tensordot(self._shaping, pairs, ([0, 1], [0, 1]))
+
+    def normal_system(self, *weights_then_precision: Any) -> DenseSystem:
+        normal = self.gather(self._shaping) + weights_then_precision[-1].toarray()
+        # Columns that the log never reaches stay at 0. The constant must stay exact.
+        rough = np.arange(1, len(normal))
+        normal[rough, rough] += 1e-10 * np.trace(normal) / len(normal)
+        return DenseSystem(normal)
+
+
+class LeastSquares:
+    """The least squares under the policy of one Q.
+
+    `blind` (K, B) holds combinations of the features to be taken as pure shaping.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        q: np.ndarray,
+        weights: StateFunction | None,
+        ridge: float = 0.0,
+        blind: np.ndarray | None = None,
+    ) -> None:
+        self.model, self.q, self.weights = model, q, weights
+        design, size = model.design, model.design.basis.size
+        self.total = design.choices.counts.sum()
+        self.shaping = design.spread_over_actions(np.eye(size)).T - model.lookahead()
+        width = design.places.shape[1]
+        by_action = np.zeros((design.n_actions, width, width))
+        state_gram = np.eye(size) * (1e-10 if ridge else 1.0)
+        for block in design.blocks():
+            for total, mass in zip(by_action, self._measure(block)[1].T, strict=True):
+                total += weighted_gram(block.columns, mass)
+            if ridge:
+                shares = design.choices.counts[block.rows] / self.total
+                state_gram += weighted_gram(block.columns[:, :size], shares)
+        # The squares of `root @ function` sum to the function's mean square.
+        roots = np.array([covariance_root(gram).T for gram in by_action])
+        self.root = (roots @ design.places).transpose(1, 0, 2)
+        self._potential_root = np.linalg.cholesky(state_gram).T
+        problem = _Compressed(self.root @ self.shaping, self._potential_root)
+        self._features = self.root[:, :, : design.n_features]
+        if blind is not None and blind.size:
+            flat = np.vstack(self.root @ self.shaping)
+            unseen = self._features @ blind
+            unseen -= problem.shape(np.linalg.lstsq(flat, np.vstack(unseen), rcond=1e-9)[0])
+            self._features = self._features - unseen @ blind.T @ model.priors.coefficient_precision
+        self._projection = Projection(
+            cast(Process, problem), self._features, problem.available * 1.0, ridge
+        )
+
+    def __call__(self, reward: np.ndarray, disturbance: np.ndarray | float = 0.0) -> Shaped:
+        """Project rewards (J, p)."""
+        projected = self._projection(self.root @ reward.T + disturbance)
+        potential = np.linalg.solve(self._potential_root, projected.potential).T
+        return Shaped(reward + potential @ self.shaping.T, potential, projected.coefficients.T)
+
+    def draws(self, sample: Sample, potential: np.ndarray, rng: np.random.Generator) -> Shaped:
+        """The projection of each drawn reward.
+
+        Besides the reward's own spread, the draws carry to first order what the policy, the visited
+        states and the dynamics leave uncertain about the least squares itself.
+        """
+        design, count = self.model.design, self.model.design.n_features
+        centre = self(sample.reward.mean(axis=0, keepdims=True))
+        residual = centre.reward[0]
+        residual[:count] -= centre.coefficients[0]
+        reward = sample.reward - self._shaping_error(sample, potential, centre.potential[0], rng)
+
+        # The errors in the normal equations, for the coefficients and then the potential.
+        regressors = np.hstack([np.eye(design.size, count), self.shaping])
+        policy_slope, stretches = self._measure_errors(residual)
+        moments = (sample.q - self.q) @ policy_slope.T
+        moments += rng.standard_normal((len(reward), len(stretches))) @ stretches
+        errors = moments @ regressors
+        flat_root = self.root.reshape(-1, design.size)
+        for action, step in enumerate(self.model.dynamics):
+            moment = (flat_root.T @ (flat_root @ residual))[design.part(action)]
+            root = self.model.discount * covariance_root(step.moment_covariance(moment))
+            errors[:, count:] += rng.standard_normal((len(reward), len(root))) @ root.T
+        # The smallest change to the reward that would have the same effect.
+        columns = np.hstack([np.vstack(self._features), flat_root @ self.shaping])
+        norms = np.linalg.norm(columns, axis=0) + 1e-300
+        disturbance = np.linalg.lstsq((columns / norms).T, (errors / norms).T, rcond=1e-5)[0]
+        return self(reward, disturbance.reshape(*self.root.shape[:2], -1))
+
+    def _measure(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
+        """The policy (n, A) and the mass (n, A) that the least squares gives each pair."""
+        choices = self.model.design.choices
+        policy = softmax(self.model.design.values(block, self.q), axis=1)
+        mass = policy * choices.counts[block.rows, None] / self.total
+        if self.weights is not None:
+            mass *= self.weights(choices.states[block.rows])
+        return policy, mass
+
+    def _shaping_error(
+        self, sample: Sample, potential: np.ndarray, shaping: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """The dynamics' error on the added shaping, given its drawn error on the potential."""
+        errors, size = np.zeros_like(sample.error), len(potential)
+        for action, step in enumerate(self.model.dynamics):
+            part = self.model.design.part(action)
+            joint = self.model.discount**2 * step.error_covariance(potential, shaping)
+            slope = joint[size:, :size] @ np.linalg.pinv(joint[:size, :size], 1e-10, hermitian=True)
+            fresh = rng.standard_normal((len(errors), 2 * size)) @ covariance_root(joint).T
+            errors[:, part] = fresh[:, size:] + (sample.error[:, part] - fresh[:, :size]) @ slope.T
+        return errors
+
+    def _measure_errors(self, residual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How the residual's moments move with Q (p, p), and their sum over each stretch of log.
+
+        Successive states are dependent, so their sampling error is taken over whole stretches.
+        """
+        design = self.model.design
+        n_actions, width, _ = design.places.shape
+        pairs = [pair for pair in product(range(n_actions), repeat=2) if pair[0] != pair[1]]
+        by_pair = np.zeros((len(pairs), width, width))
+        by_stretch = np.zeros((_STRETCHES, width, n_actions))
+        rows = len(design.choices.states)
+        for block in design.blocks():
+            policy, mass = self._measure(block)
+            weighted = mass * design.values(block, residual)
+            for total, (own, other) in zip(by_pair, pairs, strict=True):
+                weight = weighted[:, own] * policy[:, other]
+                total += block.columns.T @ (weight[:, None] * block.columns)
+            stretch = (block.rows.start + np.arange(len(mass))) * _STRETCHES // rows
+            # A row that stands for several choices is that many independent ones.
+            weighted /= np.sqrt(design.choices.counts[block.rows, None])
+            for index in np.unique(stretch):
+                inside = stretch == index
+                by_stretch[index] += block.columns[inside].T @ weighted[inside]
+        slope = sum(
+            design.places[own].T @ total @ (design.places[own] - design.places[other])
+            for total, (own, other) in zip(by_pair, pairs, strict=True)
+        )
+        stretches = np.array([design.gather(sums) for sums in by_stretch])
+        return np.asarray(slope), stretches - stretches.mean(axis=0)

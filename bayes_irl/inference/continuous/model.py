@@ -1,0 +1,93 @@
+"""From a log, a `ContinuousMDP` and the user's priors to the model's arrays."""
+
+from typing import Any
+
+import numpy as np
+
+from bayes_irl.errors import InputError
+from bayes_irl.inference import priors
+from bayes_irl.inference.continuous.design import Design
+from bayes_irl.inference.continuous.dynamics import NextColumns, regress
+from bayes_irl.inference.continuous.gaussian import Priors
+from bayes_irl.inference.continuous.policy import log_normal_scale
+from bayes_irl.numerics.basis import Basis
+from bayes_irl.problem.continuous import ContinuousMDP, StateFunction
+from bayes_irl.problem.continuous_log import ContinuousLog, thin
+
+_RESIDUAL_MEDIAN = 0.1
+
+
+def estimate_dynamics(
+    log: ContinuousLog, mdp: ContinuousMDP, basis: Basis, rng: np.random.Generator
+) -> list[NextColumns]:
+    """Each action's expected next basis. A problem with no look ahead needs none."""
+    dynamics, ends = [], False
+    for action in range(mdp.n_actions if mdp.discount else 0):
+        moves = log.moves(action, mdp, rng)
+        ends |= bool(moves.ended.any())
+        dynamics.append(regress(moves, basis))
+    if mdp.discount == 1 and not ends:
+        raise InputError(
+            "With discount 1 the episodes must end, but no move reaches a terminal state. Give "
+            "ContinuousMDP `terminal`, or a discount under 1."
+        )
+    return dynamics
+
+
+def weight_function(weights: Any, mdp: ContinuousMDP) -> StateFunction | None:
+    """The user's weights as a function from states to positive values (n, A)."""
+    if weights is None:
+        return None
+    function = mdp.pair_function(weights, "weights")
+
+    def positive(states: np.ndarray) -> np.ndarray:
+        values = function(states)
+        if (faulty := (values <= 0).any(axis=1)).any():
+            raise InputError(
+                f"weights must be positive, but they are {values[faulty.argmax()].tolist()} at the "
+                f"state {states[faulty.argmax()].tolist()}. Use a small weight instead."
+            )
+        return values
+
+    return positive
+
+
+def resolve_priors(
+    design: Design,
+    mdp: ContinuousMDP,
+    residual: priors.Residual,
+    coefficient_prior: Any,
+    potential_prior: Any,
+) -> Priors:
+    """The user's priors, with the defaults filled in."""
+    basis, temperature, states = design.basis, mdp.temperature, design.choices.states
+    if coefficient_prior is None:
+        assert design.features is not None
+        values = design.features(states[thin(len(states), 20_000)])
+        spreads = priors.feature_spreads(values, np.ones(values.shape[:2], dtype=bool))
+        coefficients = priors.default_coefficient_prior(spreads, temperature)
+    else:
+        coefficients = priors.gaussian_prior(
+            coefficient_prior, design.n_features, temperature, "coefficient_prior"
+        )
+    # A smooth residual has few degrees of freedom to learn its scale from, so its prior must
+    # allow both "next to nothing" and "the whole reward".
+    state, action = (
+        log_normal_scale(_RESIDUAL_MEDIAN, temperature)
+        if isinstance(given, str) and given == "learnt"
+        else priors.scale_prior(given, temperature, f"Residual({name}=...)")
+        for name, given in (("state", residual.state), ("action", residual.action))
+    )
+    weights = weight_function(residual.weights, mdp)
+    at_knots = np.ones((len(basis.knots), mdp.n_actions))
+    if weights is not None:
+        at_knots = weights(basis.knot_states())
+    factors = np.array([basis.multiplier(column**-0.5) for column in at_knots.T])
+    potential = None
+    if potential_prior is not None:
+        # One Gaussian factor on the mean square distance, however many columns there are.
+        prior = priors.gaussian_prior(potential_prior, 1, temperature, "potential_prior")
+        columns = design.sample.columns[:, : basis.size]
+        rows = np.linalg.qr(columns, mode="r") * prior.root[0, 0] / np.sqrt(len(columns))
+        potential = rows, rows[:, 0] * prior.mean[0]
+    return Priors(basis, coefficients, (state, action), factors, potential)

@@ -1,0 +1,134 @@
+"""Demonstrations with their state columns read as numbers."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from bayes_irl.errors import InputError
+from bayes_irl.problem.continuous import ContinuousMDP, checked
+from bayes_irl.problem.demonstrations import Demonstrations
+from bayes_irl.problem.labels import locate, show
+from bayes_irl.problem.log import Log
+
+FEWEST_MOVES = 5
+
+
+class Choices(NamedTuple):
+    """Logged choices, in time order within each episode."""
+
+    states: np.ndarray  # (n, d)
+    actions: np.ndarray  # (n,) indices
+    counts: np.ndarray  # (n,)
+    episodes: np.ndarray  # (n,) indices, ascending
+    n_actions: int
+
+    def take(self, rows: np.ndarray) -> "Choices":
+        arrays = (self.states, self.actions, self.counts, self.episodes)
+        states, actions, counts, episodes = (array[rows] for array in arrays)
+        return Choices(states, actions, counts, episodes, self.n_actions)
+
+
+class Moves(NamedTuple):
+    """Where one action led."""
+
+    states: np.ndarray  # (n, d)
+    next_states: np.ndarray  # (n, d)
+    ended: np.ndarray  # (n,) whether the episode was then over
+    counts: np.ndarray  # (n,)
+
+
+def thin(count: int, most: int) -> np.ndarray:
+    """At most `most` of `count` rows, in order. A fixed stride could beat with the episodes."""
+    if count <= most:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+
+
+@dataclass(frozen=True)
+class ContinuousLog:
+    columns: pd.Index
+    choices: Choices
+    states: np.ndarray  # (S, d): every distinct state
+    ended: np.ndarray  # (S,) whether it is terminal
+    next_state: np.ndarray  # (n,) the row of `states` that each choice led to, or -1
+
+    @classmethod
+    def of(cls, demos: Demonstrations, mdp: ContinuousMDP) -> Self:
+        if not isinstance(demos, Demonstrations):
+            raise InputError(
+                f"demos must be Demonstrations, not a {type(demos).__name__}. Wrap a frame as in "
+                'Demonstrations(frame, state=["x", "y"], episode="run", step="time").'
+            )
+        log = demos._log
+        columns, states = _numbers(log)
+        ended = mdp.is_terminal(states)
+        if demos.terminal is not None:
+            ended |= log.states.isin(demos.terminal)
+        chosen = (log.action >= 0) & (log.count > 0)
+        if (faulty := chosen & ended[log.state]).any():
+            row, where = log.where(faulty)
+            raise InputError(
+                f"{where}: an action is logged in the state {show(log.states[log.state[row]])}, "
+                "which is terminal. Leave the action blank there, or correct `terminal`."
+            )
+        rows = np.flatnonzero(chosen)
+        episodes = np.zeros(len(chosen), dtype=int) if log.episode is None else log.episode
+        if log.step is None:
+            # Such a log is sorted by state, and a stretch of it must be a fair sample.
+            rows = np.random.default_rng(0).permutation(rows)
+            rows = rows[np.argsort(episodes[rows], kind="stable")]
+        actions = locate(log.actions, mdp.actions, "action", log.source)[log.action[rows]]
+        choices = Choices(
+            states[log.state[rows]], actions, log.count[rows], episodes[rows], mdp.n_actions
+        )
+        return cls(columns, choices, states, ended, log.next_state[rows])
+
+    def moves(self, action: int, mdp: ContinuousMDP, rng: np.random.Generator) -> Moves:
+        """Where an action leads: by the simulator from the logged states, or else as logged."""
+        if mdp.simulator is not None:
+            return self._simulate(action, mdp, rng)
+        rows = (self.choices.actions == action) & (self.next_state >= 0)
+        counts, after = self.choices.counts[rows], self.next_state[rows]
+        if counts.sum() < FEWEST_MOVES:
+            raise InputError(
+                f"The log shows where the action {show(mdp.actions[action])} led {counts.sum():g} "
+                f"times, and learning its dynamics takes at least {FEWEST_MOVES}. Give "
+                "ContinuousMDP a `simulator`, or leave the action out."
+            )
+        return Moves(self.choices.states[rows], self.states[after], self.ended[after], counts)
+
+    def _simulate(self, action: int, mdp: ContinuousMDP, rng: np.random.Generator) -> Moves:
+        assert mdp.simulator is not None
+        logged = len(self.choices.states)
+        count = int(np.clip(10 * logged, 20_000, 200_000))
+        states = self.choices.states[np.resize(rng.permutation(logged), count)]
+        result = mdp.simulator(states.copy(), mdp.actions[action], rng)
+        paired = isinstance(result, tuple) and len(result) == 2
+        after, ended = result if paired else (result, np.zeros(count))
+        shapes = [states.shape, *[(count,)] * (states.shape[1] == 1)]
+        after = checked(after, states, "simulator", shapes).reshape(states.shape)
+        ended = checked(ended, states, "simulator (its second result)", [(count,)]) != 0
+        return Moves(states, after, ended | mdp.is_terminal(after), np.ones(count))
+
+
+def _numbers(log: Log) -> tuple[pd.Index, np.ndarray]:
+    """The names of the state columns, and the distinct states (S, d)."""
+    labels = log.states
+    unnamed = ["state"] if labels.nlevels == 1 else [f"state_{i}" for i in range(labels.nlevels)]
+    names = [unnamed[level] if name is None else name for level, name in enumerate(labels.names)]
+    states = np.empty((len(labels), len(names)))
+    for level, name in enumerate(names):
+        values = labels.get_level_values(level)
+        is_time = values.dtype.kind in "mM"
+        states[:, level] = np.nan if is_time else pd.to_numeric(values, errors="coerce")
+        faulty = np.append(~np.isfinite(states[:, level]), False)
+        for codes in (log.state, log.next_state):
+            if faulty[codes].any():
+                row, where = log.where(faulty[codes])
+                raise InputError(
+                    f"{where}: the state column {show(name)} holds {show(values[codes[row]])}, but "
+                    "a ContinuousMDP needs finite numbers. Correct it, or code categories as 0 and 1."
+                )
+    return pd.Index(names), states

@@ -1,0 +1,174 @@
+"""Problems with continuous states whose truth comes from a fine grid.
+
+Nothing here uses bayes_irl: the soft Bellman equation is solved by iteration, and the least
+squares is dense, over a free potential at every grid point.
+"""
+
+from functools import cached_property, reduce
+
+import numpy as np
+import pandas as pd
+from scipy import ndimage, signal
+from scipy.special import logsumexp, softmax
+
+DISCOUNT = 0.9
+NOISE = 0.35
+EDGE = 4.0
+
+
+class Problem:
+    """A drifting, noisy point that each action pushes. `pushes` is (A, d)."""
+
+    def __init__(self, pushes, reward, points):
+        self.pushes, self.reward = np.asarray(pushes, dtype=float), reward
+        self.n_actions, self.dimension = self.pushes.shape
+        self.axis = np.linspace(-EDGE, EDGE, points)
+        mesh = np.meshgrid(*[self.axis] * self.dimension, indexing="ij")
+        self.grid = np.stack(mesh, axis=-1).reshape(-1, self.dimension)
+
+    def mean_step(self, states):
+        """(n, A, d). In two dimensions each coordinate swings the other."""
+        swing = 0.25 * np.sin(1.5 * states[:, ::-1]) * [1, -1][: self.dimension]
+        return (0.65 * states + swing)[:, None] + self.pushes
+
+    def step(self, states, action, rng):
+        means = self.mean_step(states)[np.arange(len(states)), action]
+        return means + NOISE * rng.standard_normal(states.shape)
+
+    @cached_property
+    def transitions(self):
+        """(S, A, S): the trapezoid rule, which converges very fast on a Gaussian."""
+        offsets = (self.axis - self.mean_step(self.grid)[..., None]) / NOISE
+        factors = np.moveaxis(softmax(-(offsets**2) / 2, axis=-1), 2, 0)
+        joint = reduce(lambda x, y: x[..., :, None] * y[..., None, :], factors)
+        return joint.reshape(len(self.grid), self.n_actions, -1)
+
+    @cached_property
+    def log_policy(self):
+        reward, value = self.reward(self.grid), np.zeros(len(self.grid))
+        for _ in range(60):
+            q = reward + DISCOUNT * self.transitions @ value
+            value = logsumexp(q, axis=1)
+        return q - value[:, None]
+
+    @cached_property
+    def visits(self):
+        """(S, A): the long-run share of each pair."""
+        policy = np.exp(self.log_policy)
+        chain = np.einsum("sa,sat->st", policy, self.transitions)
+        share = np.full(len(chain), 1 / len(chain))
+        for _ in range(100):
+            share = share @ chain
+        return share[:, None] * policy
+
+    def least_squares(self, features=()):
+        """The least-squares reward (S, A) under `visits`, and its coefficients."""
+        size = len(self.grid)
+        shaping = (np.eye(size)[:, None] - DISCOUNT * self.transitions).reshape(-1, size)
+        shape = (size, self.n_actions)
+        columns = [
+            -np.broadcast_to(f(self.grid).reshape(size, -1), shape).ravel() for f in features
+        ]
+        regressors = np.column_stack([*columns, shaping])
+        root = np.sqrt(self.visits.ravel() + 1e-14)
+        weighted = root[:, None] * regressors
+        target = root * self.log_policy.ravel()
+        unknowns = -np.linalg.solve(weighted.T @ weighted, weighted.T @ target)
+        reward = self.log_policy + (shaping @ unknowns[len(columns) :]).reshape(shape)
+        return reward, unknowns[: len(columns)]
+
+    def truth(self):
+        """The least-squares reward without features, as a function from (n, d) to (n, A)."""
+        return self.spline(self.least_squares()[0])
+
+    def spline(self, table):
+        """The function from states (n, d) to (n, A) that interpolates a table (S, A)."""
+        shape = [len(self.axis)] * self.dimension
+        splines = [ndimage.spline_filter(t.reshape(shape), 5, mode="mirror") for t in table.T]
+
+        def evaluate(states):
+            at = (states.T + EDGE) / (self.axis[1] - self.axis[0])
+            options = {"order": 5, "mode": "mirror", "prefilter": False}
+            return np.column_stack([ndimage.map_coordinates(s, at, **options) for s in splines])
+
+        return evaluate
+
+    def episodes(self, steps, rng, length=100):
+        """States (episodes, length + 1, d) and actions (episodes, length), after a warm-up."""
+        log_policy = self.spline(self.log_policy)
+        states, actions = [np.zeros((steps // length, self.dimension))], []
+        for _ in range(length + 30):
+            logits = log_policy(states[-1])
+            actions.append((logits + rng.gumbel(size=logits.shape)).argmax(axis=1))
+            states.append(self.step(states[-1], actions[-1], rng))
+        return np.stack(states[30:], axis=1), np.stack(actions[30:], axis=1)
+
+
+class Twin:
+    """Two independent problems in two dimensions run as one, with four joint actions.
+
+    Further columns drift on their own. The least-squares reward is then the sum of the two
+    problems' own, so a fine grid gives the truth in four dimensions or more.
+    """
+
+    def __init__(self, dimension):
+        def reward(states):
+            return (2 * bump(states) - distance(states))[:, None]
+
+        self.half = Problem([[0.5, -0.3], [-0.3, 0.5]], reward, points=37)
+        self.dimension, self.n_actions = dimension, 4
+
+    def episodes(self, steps, rng):
+        (first, one), (second, other) = (self.half.episodes(steps, rng) for _ in range(2))
+        idle = rng.standard_normal((*first.shape[:2], self.dimension - 4))
+        idle = signal.lfilter([0.6], [1, -0.8], idle, axis=1, zi=0.4 * idle[:, :1])[0]
+        return np.concatenate([first, second, idle], axis=2), 2 * one + other
+
+    def truth(self):
+        half = self.half.truth()
+        return lambda s: (half(s[:, :2])[:, :, None] + half(s[:, 2:4])[:, None]).reshape(-1, 4)
+
+
+def to_frame(states, actions):
+    """A log with columns episode, step, x0, x1, ... and action, blank where an episode ends."""
+    episodes, rows, dimension = states.shape
+    frame = pd.DataFrame(states.reshape(-1, dimension)).add_prefix("x")
+    frame["episode"], frame["step"] = np.divmod(np.arange(episodes * rows), rows)
+    padded = np.pad(actions.astype(float), [(0, 0), (0, 1)], constant_values=np.nan)
+    return frame.assign(action=pd.array(padded.ravel(), dtype="Int64"))
+
+
+def distance(states):
+    return (states**2).sum(axis=1) / 2
+
+
+def bump(states):
+    return np.exp(-((states - 0.6) ** 2).sum(axis=1))
+
+
+def effort(states):
+    return np.broadcast_to([0.0, 1.0, 1.0], (len(states), 3))
+
+
+FEATURES = {"distance": distance, "effort": effort, "bump": bump}
+COEFFICIENTS = np.array([-1.0, -0.5, 2.0])
+
+
+def steering(dimension, residual=lambda states: 0.0):
+    """Three actions: rest or one of two pushes. The reward is in `FEATURES`, plus `residual`."""
+
+    def reward(states):
+        on_state = COEFFICIENTS[0] * distance(states) + COEFFICIENTS[2] * bump(states)
+        return on_state[:, None] + COEFFICIENTS[1] * effort(states) + residual(states)
+
+    if dimension == 1:
+        return Problem([[0.0], [-0.5], [0.5]], reward, points=201)
+    return Problem([[0.0, 0.0], [0.5, -0.3], [-0.3, 0.5]], reward, points=37)
+
+
+def random_residual(dimension, rng, scale=0.3):
+    """A random smooth function, partly shared by the actions: a sum of waves of length about 6."""
+    frequencies = rng.standard_normal((dimension, 200))
+    phases = rng.uniform(0, 2 * np.pi, 200)
+    amplitudes = scale / 10 * (rng.standard_normal((200, 1)) + rng.standard_normal((200, 3)) / 2)
+    return lambda states: np.cos(states @ frequencies + phases) @ amplitudes
