@@ -4,6 +4,7 @@ import gzip
 import io
 import os
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -38,7 +39,7 @@ class FileOptions:
 @contextmanager
 def reading(path: Path, *faults: type[Exception]) -> Iterator[None]:
     """Report a library's failure to read `path` as bad input."""
-    failures = (OSError, EOFError, ValueError, *faults)
+    failures: tuple[type[Exception], ...] = (OSError, EOFError, ValueError, *faults)
     try:
         yield
     except InputError:
@@ -164,13 +165,13 @@ def _workbook_grid(path: Path, expected: set[str], sheet: str | None) -> pd.Data
 
     with reading(path, CalamineError):
         _check_bytes(path.stat().st_size, path)
-        with CalamineWorkbook.from_path(path, load_merged_cells=True) as book:
+        with CalamineWorkbook.from_path(path) as book:
             if sheet is not None and sheet not in book.sheet_names:
                 raise InputError(
                     f"{path} has no sheet {show(sheet)}. It has {listing(book.sheet_names)}."
                 )
             names = book.sheet_names if sheet is None else [sheet]
-            sheets = {name: _sheet_rows(book.get_sheet_by_name(name)) for name in names}
+            sheets = {name: _sheet_rows(book, name) for name in names}
     found = {
         n: _find_header(rows[:HEADER_SEARCH_ROWS], expected) for n, rows in sheets.items() if rows
     }
@@ -184,8 +185,9 @@ def _workbook_grid(path: Path, expected: set[str], sheet: str | None) -> pd.Data
     return grid.map(_cell_text).astype("category")
 
 
-def _sheet_rows(sheet: Any) -> list[list[Any]]:
+def _sheet_rows(book: Any, name: str) -> list[list[Any]]:
     """A sheet's cells. One merged down a column, as an episode's name often is, fills each row."""
+    sheet = book.get_sheet_by_name(name, load_merged_cells=True)
     rows = sheet.to_python(skip_empty_area=False)
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:
         for row in rows[top + 1 : bottom + 1]:
@@ -210,6 +212,9 @@ def _under_header(grid: pd.DataFrame, source: str) -> pd.DataFrame:
     # Files joined end to end repeat their header.
     repeats = pd.concat([grid[position] == name for position, name in header.items()], axis=1)
     grid = grid[grid.notna().any(axis=1) & ~repeats.all(axis=1)]
+    if len(grid) and _is_totals_row(grid):
+        warnings.warn(f"{source}, row {grid.index[-1]} is a row of totals: left out.", stacklevel=4)
+        grid = grid.iloc[:-1]
     overflow = grid.loc[:, header.index.max() + 1 :].notna().any(axis=1)
     if overflow.any():
         raise InputError(
@@ -219,3 +224,10 @@ def _under_header(grid: pd.DataFrame, source: str) -> pd.DataFrame:
     table = grid[header.index].set_axis(list(header), axis=1)
     table.attrs = {"source": source}
     return table
+
+
+def _is_totals_row(grid: pd.DataFrame) -> bool:
+    """Whether the last row opens with "Total", which no row above has in that column."""
+    last = grid.iloc[-1].dropna()
+    opens_so = re.fullmatch(r"(?i)((grand )?totals?|sum):?", last.iloc[0])
+    return bool(opens_so and (grid[last.index[0]] == last.iloc[0]).sum() == 1)

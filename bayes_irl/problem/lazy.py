@@ -56,7 +56,7 @@ class LazyLog:
         return pd.concat(results, ignore_index=True)
 
     def _parts(self, episode: list[str] | None) -> list[Any]:
-        """Polars holds an ordered window in memory, so it takes a share of the episodes at a time."""
+        """Polars holds an ordered window in memory, so it takes some episodes at a time."""
         if not (episode and self.sample.implementation.is_polars()):
             return [self.sample]
         import polars

@@ -181,9 +181,9 @@ class DecisionProblem:
 
 
 def check_discount_and_temperature(discount: Any, temperature: Any) -> None:
-    if not (isinstance(discount, Real) and 0 <= discount <= 1):
+    if not (isinstance(discount, Real) and 0 <= float(discount) <= 1):
         raise InputError(f"discount must be a number from 0 to 1, not {show(discount)}.")
-    if not (isinstance(temperature, Real) and 0 < temperature < np.inf):
+    if not (isinstance(temperature, Real) and 0 < float(temperature) < np.inf):
         raise InputError(f"temperature must be a positive number, not {show(temperature)}.")
 
 

@@ -70,6 +70,12 @@ def test_a_file_as_people_save_it_gives_the_clean_result(saved, form):
     assert_is_the_sample(birl.read_demonstrations(saved(FORMS[form]), **COLUMNS))
 
 
+def test_a_row_of_totals_is_left_out_aloud(saved):
+    with pytest.warns(UserWarning, match="row 7 is a row of totals"):
+        demos = birl.read_demonstrations(saved(CLEAN + "Total,,1207,,1505"), **COLUMNS)
+    assert_is_the_sample(demos)
+
+
 def test_other_formats(saved, sample, tmp_path):
     with pd.ExcelWriter(tmp_path / "log.xlsx") as book:
         pd.DataFrame({"notes": ["see the next sheet"]}).to_excel(book, sheet_name="About")
