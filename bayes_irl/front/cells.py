@@ -1,8 +1,5 @@
 """What the text in a table's cells means: blanks, numbers in any notation, and names."""
 
-import unicodedata
-from collections.abc import Iterable
-
 import numpy as np
 import pandas as pd
 
@@ -19,10 +16,6 @@ EITHER_WAY = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 NAME_IN_DIGITS = r"^\+|^-?0\d|^\d+[eE]\d|[.,]$|^-?\d{19}"
 
 
-def clean(text: str) -> str:
-    return unicodedata.normalize("NFC", text.strip(INVISIBLE).strip())
-
-
 def _notation(mark: str) -> str:
     """The pattern of a number whose decimal mark is `mark`."""
     separator = "[.' ’]" if mark == "," else "[,' ’]"
@@ -32,8 +25,7 @@ def _notation(mark: str) -> str:
 
 def _bare(cells: pd.Series) -> pd.Series:
     """Numbers without their currency and percent signs, and with a plain minus in front."""
-    cells = cells.str.normalize("NFKC").str.replace("\u2212", "-")
-    cells = cells.str.replace(rf" ?{CURRENCY} ?| ?%$", "", regex=True)
+    cells = _plain(cells).str.replace(rf" ?{CURRENCY} ?| ?%$", "", regex=True)
     return cells.str.replace(r"^\((.+)\)$|^([^-]+)-$", r"-\1\2", regex=True)
 
 
@@ -53,17 +45,17 @@ class CellReader:
 
     def numbers(self, column: pd.Series) -> pd.Series:
         """Numbers in any common notation. A cell that is not one stays text, for the message."""
-        cells = _distinct([column])
+        (codes,), cells = _distinct([column])
         bare = _bare(cells).replace(r"(?i)^(true|yes)$", "1", regex=True)
         bare = bare.replace(r"(?i)^(false|no)$", "0", regex=True)
         values = self._parse(bare, cells, [column]) / np.where(cells.str.endswith("%"), 100, 1)
         typed = values if values.notna().all() else values.astype(object).fillna(cells)
-        return _fill(column, cells, typed)
+        return _fill(column, codes, typed)
 
     def labels(self, columns: list[pd.Series]) -> list[pd.Series]:
         """Numbers if every cell of the columns is plainly one, and otherwise the text as it is."""
-        cells = typed = _distinct(columns)
-        spaced = cells.str.normalize("NFKC").str.replace("\u2212", "-")
+        codes, cells = _distinct(columns)
+        typed, spaced = cells, _plain(cells)
         # In a comma-separated file "1,2" is more likely a cell of a grid than a number.
         notation = (
             _notation(".") if self._delimiter == "," else f"{_notation('.')}|{_notation(',')}"
@@ -78,7 +70,7 @@ class CellReader:
                 typed = values
         elif cells.str.lower().isin(["true", "false"]).all():
             typed = (cells.str.lower() == "true").astype("boolean")
-        return [_fill(column, cells, typed) for column in columns]
+        return [_fill(column, own, typed) for column, own in zip(columns, codes, strict=True)]
 
     def _parse(self, bare: pd.Series, cells: pd.Series, columns: list[pd.Series]) -> pd.Series:
         mark = self._decimal or self._find_mark(bare, cells, columns)
@@ -92,7 +84,7 @@ class CellReader:
             is_comma = ~bare.str.fullmatch(_notation(".")) & bare.str.fullmatch(_notation(","))
             raise self._unclear(cells[is_comma], columns, "but other cells have a decimal point")
         if not marks and unclear.any():
-            others = (_bare(_distinct([column])) for _, column in self._text.items())
+            others = (_bare(column.dropna().drop_duplicates()) for _, column in self._text.items())
             numeric = (c for c in others if c.str.fullmatch(r"[\d.,' eE+-]+").all())
             marks = set().union(*map(_marks_shown, numeric))
             if self._delimiter != ";" and not bare[unclear].str.contains(",").any():
@@ -113,19 +105,25 @@ class CellReader:
 
 
 def tidy(column: pd.Series) -> pd.Series:
-    """A categorical column of text without stray spaces, and with blanks as NaN."""
-    cells = pd.Series([clean(str(cell)) for cell in column.cat.categories], dtype=str)
-    codes, found = pd.factorize(cells.mask(cells.isin(MISSING)))
-    values = pd.Categorical.from_codes(np.append(codes, -1)[column.cat.codes], found)
-    return pd.Series(values, column.index, name=column.name)
+    """A column as text without stray spaces, with accents composed and with blanks as NaN."""
+    cells = _normalised(column.astype(str).str.strip(INVISIBLE).str.strip(), "NFC")
+    return cells.mask(cells.isin(MISSING))
 
 
-def _distinct(columns: Iterable[pd.Series]) -> pd.Series:
-    found = [pd.Series(column.cat.remove_unused_categories().cat.categories) for column in columns]
-    return pd.concat(found).astype(str).drop_duplicates().reset_index(drop=True)
+def _normalised(cells: pd.Series, form: str) -> pd.Series:
+    return cells if cells.dropna().str.isascii().all() else cells.str.normalize(form)
 
 
-def _fill(column: pd.Series, cells: pd.Series, typed: pd.Series) -> pd.Series:
-    positions = np.append(pd.Index(cells).get_indexer(column.cat.categories), -1)
-    values = typed.array.take(positions[column.cat.codes], allow_fill=True)
-    return pd.Series(values, column.index, name=column.name)
+def _plain(cells: pd.Series) -> pd.Series:
+    """With ordinary digits, spaces and minus signs."""
+    return _normalised(cells, "NFKC").str.replace("\u2212", "-")
+
+
+def _distinct(columns: list[pd.Series]) -> tuple[list[np.ndarray], pd.Series]:
+    """Each column's codes into the distinct cells, so that a cell is parsed only once."""
+    codes, cells = pd.factorize(pd.concat(columns))
+    return np.split(codes, len(columns)), pd.Series(cells)
+
+
+def _fill(column: pd.Series, codes: np.ndarray, typed: pd.Series) -> pd.Series:
+    return pd.Series(typed.array.take(codes, allow_fill=True), column.index, name=column.name)

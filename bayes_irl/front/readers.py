@@ -121,7 +121,7 @@ def _without_missing_markers(frame: pd.DataFrame, columns: LogColumns) -> Demons
 
 def _retyped(labels: pd.DataFrame) -> pd.DataFrame:
     """Label columns that may have turned out to be numbers, now that a marker is gone."""
-    text = pd.DataFrame({name: tidy(labels[name].astype("category")) for name in labels})
+    text = pd.DataFrame({name: tidy(labels[name]) for name in labels})
     text.attrs = labels.attrs
     return pd.concat(CellReader(text, ",", ".").labels([text[name] for name in text]), axis=1)
 

@@ -8,13 +8,14 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from bayes_irl.errors import InputError
-from bayes_irl.front.cells import CellReader, clean, tidy
+from bayes_irl.front.cells import INVISIBLE, CellReader, tidy
 from bayes_irl.problem.labels import listing, show
 from bayes_irl.problem.limits import LIMITS, check_size
 from bayes_irl.problem.table import find_column, header_key
@@ -126,7 +127,10 @@ def read_table(
 
 def _find_header(rows: Sequence[Sequence[Any]], expected: set[str]) -> tuple[int, int]:
     """The position of the header among the first rows, and how many expected names it has."""
-    keys = [{header_key(clean(str(cell)).strip("\"'")) for cell in row} - {""} for row in rows]
+    keys = [
+        {header_key(str(cell).strip().strip(INVISIBLE + "\"'")) for cell in row} - {""}
+        for row in rows
+    ]
     scores = [len(row & expected) for row in keys] or [0]
     ranks = scores if max(scores) else [len(row) for row in keys] or [0]
     return ranks.index(max(ranks)), max(scores)
@@ -135,8 +139,11 @@ def _find_header(rows: Sequence[Sequence[Any]], expected: set[str]) -> tuple[int
 def _text_grid(path: Path, expected: set[str], encoding: str | None) -> tuple[pd.DataFrame, str]:
     import clevercsv
 
-    stream = io.StringIO(read_text(path, encoding).rstrip("\x1a").replace("\0", ""), newline=None)
-    lines = [stream.readline() for _ in range(HEADER_SEARCH_ROWS + 20)]
+    text = read_text(path, encoding).rstrip("\x1a").replace("\0", "")
+    lines = [
+        line[0]
+        for line in islice(re.finditer(r"[^\r\n]*(\r\n?|\n|$)", text), HEADER_SEARCH_ROWS + 20)
+    ]
     pieces = [re.split(f"[{DELIMITERS}]", line) for line in lines[:HEADER_SEARCH_ROWS]]
     header, _ = _find_header(pieces, expected)
     if not lines[header].strip():
@@ -146,13 +153,12 @@ def _text_grid(path: Path, expected: set[str], encoding: str | None) -> tuple[pd
     sample = "".join(line for line in lines[header : header + 20] if line.strip())
     dialect = clevercsv.Sniffer().sniff(sample[:20_000], delimiters=candidates)
     delimiter = (dialect and dialect.delimiter) or candidates[0]
-    stream.seek(sum(map(len, lines[:header])))
     with reading(path):
         grid = pd.read_csv(
-            io.BytesIO(("\n" * header + stream.read()).encode()),
+            io.BytesIO(("\n" * header + text[sum(map(len, lines[:header])) :]).encode()),
             sep=delimiter,
             names=range(lines[header].count(delimiter) + SPARE_CELLS),
-            dtype="category",
+            dtype=str,
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,
@@ -182,7 +188,7 @@ def _workbook_grid(path: Path, expected: set[str], sheet: str | None) -> pd.Data
     if len(best) > 1 and most:
         raise InputError(f"{path} has the columns in the sheets {listing(best)}. Give `sheet`.")
     grid = pd.DataFrame(sheets[best[0]], dtype=object).iloc[found[best[0]][0] :]
-    return grid.map(_cell_text).astype("category")
+    return grid.map(_cell_text)
 
 
 def _sheet_rows(book: Any, name: str) -> list[list[Any]]:

@@ -1,6 +1,7 @@
 """A user's table, with its columns found by name and its faults reported by row."""
 
 import re
+import unicodedata
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -21,7 +22,7 @@ def as_list(columns: Any) -> list[Any]:
 
 
 def header_key(name: Any) -> str:
-    return re.sub(r"[\s_-]+", "", str(name)).casefold()
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", str(name))).casefold()
 
 
 def find_column(columns: Sequence[Any], name: Any, argument: str, source: str) -> Any:
