@@ -103,7 +103,9 @@ class Process:
             return DenseSystem(root.T @ root + rows.T @ (weight[:, None] * rows) + prior.toarray())
         rows = sparse.vstack([self.shaping, averaged], "csr")
         row_weights = np.repeat(np.concatenate([diagonal.ravel(), weight]), np.diff(rows.indptr))
-        weighted = sparse.csr_array((rows.data * row_weights, rows.indices, rows.indptr), rows.shape)
+        weighted = sparse.csr_array(
+            (rows.data * row_weights, rows.indices, rows.indptr), rows.shape
+        )
         columns = weighted.T.tocsr()
         if self.method == "iterative":
             # The product is far denser than its factors, so it is never formed.

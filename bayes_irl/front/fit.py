@@ -1,0 +1,166 @@
+"""From a log, or a known policy, to a posterior over rewards."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from bayes_irl.errors import FitWarning, InputError
+from bayes_irl.front.arguments import check_engine, require_demonstrations, require_mdp
+from bayes_irl.front.policy import log_of_policy
+from bayes_irl.front.posterior import Posterior
+from bayes_irl.inference.engines import run_engine
+from bayes_irl.inference.model import Model, resolve_priors
+from bayes_irl.inference.priors import Residual
+from bayes_irl.numerics.process import Process
+from bayes_irl.problem.demonstrations import Demonstrations
+from bayes_irl.problem.features import Features, align_features
+from bayes_irl.problem.mdp import DecisionProblem
+from bayes_irl.results.fitted import Fitted
+
+LEARNT = Residual()
+
+
+def fit(
+    demos: Demonstrations,
+    mdp: DecisionProblem,
+    features: Any = None,
+    *,
+    method: str = "closed_form",
+    residual: Residual | None = LEARNT,
+    coefficient_prior: Any = None,
+    potential_prior: Any = None,
+    draws: int = 1000,
+    chains: int = 4,
+    seed: int = 0,
+    progress: bool = True,
+) -> Posterior:
+    """The posterior over the reward behind a log of choices.
+
+    Args:
+        demos: The log.
+        mdp: The dynamics, discount and temperature.
+        features: Names mapped to features, each (S, A), (S,) or labelled; or a table of them.
+        method: "closed_form", or "nuts" to sample the same model.
+        residual: The reward that the features leave unexplained. None says that there is none.
+        coefficient_prior, potential_prior: NumPyro Gaussians in the reward's units, over the
+            features and the states. None takes a weak default.
+        draws: How many draws to make, for each of the `chains` under NUTS.
+        seed: One seed gives one result.
+        progress: Whether long work shows a progress bar.
+
+    Any trouble is raised as a `FitWarning`, printed with the result and kept in `.trouble`.
+
+    >>> import bayes_irl as birl
+    >>> world = birl.datasets.gridworld(size=6)
+    >>> table = birl.fit(world.demos, world.mdp, world.features).summary("coefficients")
+    >>> bool(table.loc["mud", "upper"] < 0 < table.loc["orchard", "lower"])
+    True
+    """
+    check_engine(method, draws, chains, seed)
+    counts = require_demonstrations(demos).counts(require_mdp(mdp))
+    aligned = align_features(features, mdp)
+    model = build_model(mdp, aligned, counts, residual, coefficient_prior, potential_prior)
+    result = run_engine(model, mdp.temperature, method, draws, chains, seed, progress)
+    return announced(Posterior(Fitted(mdp, demos, aligned.names, result, progress)))
+
+
+def condition_on_policy(
+    policy: Any,
+    mdp: DecisionProblem,
+    features: Any = None,
+    *,
+    method: str = "closed_form",
+    residual: Residual | None = LEARNT,
+    coefficient_prior: Any = None,
+    potential_prior: Any = None,
+    draws: int = 1000,
+    chains: int = 4,
+    seed: int = 0,
+    progress: bool = True,
+) -> Posterior:
+    """The posterior over the reward, given a policy (S, A) that is known exactly.
+
+    With `Residual(state=0, action=1)` it is the Gaussian posterior of the IRL paper's section 5.
+    The keywords are those of `fit`. Given a *fitted* policy its bands are too narrow, since they
+    leave out that policy's own error: use `fit` on the log instead.
+
+    >>> import bayes_irl as birl
+    >>> world = birl.datasets.gridworld(size=4)
+    >>> paper = birl.Residual(state=0, action=1)
+    >>> reward = birl.condition_on_policy(world.policy, world.mdp, residual=paper).summary("reward")
+    >>> bool(np.allclose(reward["sd"], reward["sd_floor"]))
+    True
+    """
+    check_engine(method, draws, chains, seed)
+    log_policy = log_of_policy(policy, require_mdp(mdp))
+    aligned, counts = align_features(features, mdp), np.zeros(log_policy.shape)
+    model = build_model(
+        mdp, aligned, counts, residual, coefficient_prior, potential_prior, log_policy
+    )
+    if method == "nuts" and model.features_only:
+        raise InputError(
+            "A known policy with no residual leaves nothing to sample. Use the closed form."
+        )
+    result = run_engine(model, mdp.temperature, method, draws, chains, seed, progress)
+    return announced(Posterior(Fitted(mdp, None, aligned.names, result, progress)))
+
+
+def numpyro_model(
+    demos: Demonstrations,
+    mdp: DecisionProblem,
+    features: Any = None,
+    *,
+    residual: Residual | None = LEARNT,
+    coefficient_prior: Any = None,
+    potential_prior: Any = None,
+    coefficients: Any = None,
+) -> None:
+    """The model behind `fit`, to run under any NumPyro inference or to call from your own model.
+
+    It samples "coefficients" (K,), unless you pass your own `coefficients`, and the residual's
+    "state_scale", "action_scale", "state_noise" and "action_noise". It records "reward", "policy",
+    "potential" and "residual_scale", and its likelihood is the factor "choices". Run it inside
+    `jax.enable_x64(True)`.
+
+    >>> import bayes_irl as birl, jax
+    >>> from numpyro import handlers
+    >>> world = birl.datasets.gridworld(size=3)
+    >>> with jax.enable_x64(True):
+    ...     seeded = handlers.seed(birl.numpyro_model, 0)
+    ...     trace = handlers.trace(seeded).get_trace(world.demos, world.mdp, world.features)
+    >>> trace["policy"]["value"].shape
+    (9, 5)
+    """
+    from bayes_irl.inference.numpyro_model import Inputs, choice_model
+
+    counts = require_demonstrations(demos).counts(require_mdp(mdp))
+    aligned = align_features(features, mdp)
+    model = build_model(mdp, aligned, counts, residual, coefficient_prior, potential_prior)
+    dynamics_variance = np.zeros(counts.shape)
+    if mdp.uncertainty is not None:
+        # How much an error in the dynamics matters depends on the values, which this estimates.
+        rough = run_engine(model, mdp.temperature, "closed_form", 10, 1, 0, progress=False)
+        dynamics_variance = rough.approximation.dynamics_variance
+    choice_model(Inputs.of(model, mdp.temperature, dynamics_variance), coefficients)
+
+
+def build_model(
+    mdp: DecisionProblem,
+    features: Features,
+    counts: np.ndarray,
+    residual: Residual | None,
+    coefficient_prior: Any,
+    potential_prior: Any,
+    known_log_policy: np.ndarray | None = None,
+) -> Model:
+    priors = resolve_priors(mdp, features.values, residual, coefficient_prior, potential_prior)
+    uncertainty = mdp.uncertainty if mdp.discount > 0 else None
+    return Model(Process.of(mdp), features.values, counts, priors, uncertainty, known_log_policy)
+
+
+def announced(posterior: Posterior) -> Posterior:
+    """Warn the caller of the public function of each trouble."""
+    for trouble in posterior.trouble:
+        warnings.warn(trouble, FitWarning, stacklevel=3)
+    return posterior

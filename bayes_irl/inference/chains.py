@@ -1,0 +1,98 @@
+"""Vectorised chains of NumPyro's NUTS, compiled once for each shape of problem."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.infer.hmc import hmc
+
+WARMUP = 300
+CHUNK = 25
+TARGET_ACCEPTANCE = 0.85
+
+
+class Target(NamedTuple):
+    """Two module-level functions of (position, data): the energy, and what to keep of a draw.
+
+    The position is a dict of arrays, scaled to be close to standard normal.
+    """
+
+    energy: Callable[[dict[str, jax.Array], Any], jax.Array]
+    record: Callable[[dict[str, jax.Array], Any], dict[str, jax.Array]]
+
+
+def run_chains(
+    target: Target,
+    data: Any,
+    shapes: dict[str, tuple[int, ...]],
+    *,
+    chains: int,
+    draws: int,
+    seed: int,
+    tick: Callable[[int], object] = lambda count: None,
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """The records and the sampler's statistics, each array (chains, draws, ...).
+
+    Call it inside `jax.enable_x64`. `tick` is told of the iterations as they finish.
+    """
+    rng = np.random.default_rng([seed, 6])
+    positions = {name: rng.uniform(-1, 1, (chains, *shape)) for name, shape in shapes.items()}
+    keys = jax.random.split(jax.random.PRNGKey(rng.integers(2**31)), chains)
+    data = jax.device_put(data)
+    state = _start(target, positions, keys, data)
+    kept: Any = None
+    for done in range(-WARMUP, draws, CHUNK):
+        state, chunk = _advance(target, state, data)
+        jax.block_until_ready(chunk)
+        count = min(CHUNK, draws - done)
+        if done == 0:
+            kept = jax.tree.map(lambda x: np.empty((chains, draws, *x.shape[2:]), x.dtype), chunk)
+        if done >= 0:
+            for whole, part in zip(jax.tree.leaves(kept), jax.tree.leaves(chunk), strict=True):
+                whole[:, done : done + count] = np.asarray(part)[:, :count]
+        tick(count)
+    return kept
+
+
+def _kernel(target: Target, position: Any, key: jax.Array, data: Any) -> tuple[Any, Callable]:
+    initialise, sample = hmc(lambda each: target.energy(each, data))
+    state = initialise(
+        position,
+        WARMUP,
+        step_size=0.3,
+        target_accept_prob=TARGET_ACCEPTANCE,
+        trajectory_length=None,
+        rng_key=key,
+    )
+    return state, sample
+
+
+@partial(jax.jit, static_argnums=0)
+@partial(jax.vmap, in_axes=(None, 0, 0, None))
+def _start(target: Target, position: Any, key: jax.Array, data: Any) -> Any:
+    state = _kernel(target, position, key, data)[0]
+    # Weak types here would make the first chunk compile apart from the rest.
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
+
+
+@partial(jax.jit, static_argnums=0)
+@partial(jax.vmap, in_axes=(None, 0, None))
+def _advance(target: Target, state: Any, data: Any) -> tuple[Any, Any]:
+    # NumPyro keeps a kernel's settings in a closure. Only that is wanted of this start.
+    _, sample = _kernel(target, state.z, state.rng_key, data)
+
+    def step(state: Any, _: None) -> tuple[Any, Any]:
+        state = sample(state)
+        statistics = {
+            "diverging": state.diverging,
+            "energy": state.energy,
+            "n_steps": state.num_steps,
+            "acceptance_rate": state.accept_prob,
+            "step_size": state.adapt_state.step_size,
+        }
+        return state, (target.record(state.z, data), statistics)
+
+    return jax.lax.scan(step, state, length=CHUNK)

@@ -1,0 +1,120 @@
+"""The closed-form engine: Gaussians at a few values of the residual scales, mixed."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from bayes_irl.errors import InputError
+from bayes_irl.inference.linearised import Linearised, Point, WithResidual, linearise
+from bayes_irl.inference.mixture import Component, Mixture
+from bayes_irl.inference.mode import Mode, evaluate, find_mode, point_of
+from bayes_irl.inference.model import Model
+from bayes_irl.inference.moments import Solution, State, draw_probes, log_of, match_moments
+from bayes_irl.inference.profile import Shape, find_shape
+from bayes_irl.inference.scales import fixed_posterior, scale_posterior
+from bayes_irl.numerics.softmax import softmax
+
+FIRST_SCALE = 0.3
+
+
+def fit_closed_form(
+    model: Model, draws: int, seed: int, tick: Callable[[], object] = lambda: None
+) -> Mixture:
+    """The posterior of `model`. `tick` is called after each round, to show progress."""
+    probes = draw_probes(model, np.random.default_rng([seed, 0]))
+    learn = bool(model.priors.learnt.any())
+    linear = _first_linear(model)
+    peak: Mode | None = None
+    if model.known_log_policy is None:
+        start = evaluate(linear, model.priors.coefficients.mean, np.zeros(model.counts.shape))
+        rough = learn or model.uncertainty is not None
+        peak = find_mode(linear, start, tolerance=_tolerance(model, rough))
+        state = State.at(point_of(model, peak.best), linear)
+    else:
+        nothing = np.zeros(model.counts.shape)
+        mean = model.priors.coefficients.mean
+        state = State.at(Point(mean, nothing[:, 0], model.known_log_policy, nothing), linear)
+    tick()
+
+    # First the scales and the dynamics' error, with the coefficients held at their centre.
+    central: Solution | None = None
+    if learn or model.uncertainty is not None:
+        central = match_moments(model, state, probes, learn_scales=learn, tick=tick)
+        state, linear = central.state, central.linear
+        if peak is not None:
+            start = evaluate(linear, state.coefficients, central.pull, state.coordinates)
+            peak = find_mode(linear, start, tolerance=_tolerance(model, False))
+    scales = fixed_posterior(linear.scales)
+    if central is not None and central.score is not None:
+        assert isinstance(linear, WithResidual)
+        scales = scale_posterior(linear, central.point, central.score)
+
+    shape = Shape.gaussian(model.n_features)
+    if peak is not None:
+        shape = find_shape(peak)
+        probes = probes._replace(projector=shape.projector)
+    nodes, weights = scales.nodes(3 if model.counts.size <= 2_500 else 2)
+    components, converged = [], all(each is None or each.converged for each in (peak, central))
+    for node in nodes.reshape(-1, 2):
+        start_state = replace(state, log_scales=log_of(node))
+        solution = match_moments(
+            model, start_state, probes, learn_scales=False, tick=tick, tolerance=0.05
+        )
+        converged &= solution.converged
+        components.append(_component(solution))
+    if model.known_log_policy is not None and model.features_only:
+        _check_reproduced(solution)
+    mean = weights.ravel() @ np.array([each.coefficients for each in components])
+    mode = mean if peak is None else peak.best.coefficients
+    information = (solution if peak is None else peak).linear.coefficient_information
+    return Mixture(
+        model, tuple(components), weights, scales, shape, mode, information, converged, draws, seed
+    )
+
+
+def _first_linear(model: Model) -> Linearised:
+    scales = np.array(
+        [
+            np.clip(FIRST_SCALE, *prior.quantile(np.array([0.05, 0.95])))
+            for prior in model.priors.scales
+        ]
+    )
+    known, available = model.known_log_policy, model.process.available
+    policy, _ = softmax(np.zeros(available.shape) if known is None else known, available)
+    dynamics_variance = np.zeros(available.shape)
+    if model.uncertainty is not None:
+        dynamics_variance = FIRST_SCALE**2 * available / (model.uncertainty.totals + 1)
+    return linearise(model, policy, scales, dynamics_variance)
+
+
+def _tolerance(model: Model, rough: bool) -> float:
+    """A rough mode only starts the search for the mean. A final one is reported."""
+    if model.features_only:
+        return 1e-9
+    return max(0.01 * model.process.n_states, 0.1) if rough else 1e-3
+
+
+def _component(solution: Solution) -> Component:
+    linear, point = solution.linear, solution.point
+    residual = linear.residual(solution.pull, reported=True)
+    return Component(
+        linear.scales,
+        linear.policy,
+        linear.dynamics_variance,
+        point.coefficients,
+        linear.coefficient_root,
+        point.coordinates,
+        point.log_policy,
+        point.score,
+        linear.model.explained(point.coefficients) + residual,
+    )
+
+
+def _check_reproduced(solution: Solution) -> None:
+    miss = np.abs(solution.linear.offset(solution.point)).max()
+    if miss > 1e-5:
+        raise InputError(
+            f"With `residual=None` the features must reproduce the policy exactly, but they miss "
+            f"its logarithm by up to {miss:.2g}. Keep the default residual, or add features."
+        )

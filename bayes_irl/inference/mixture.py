@@ -1,0 +1,160 @@
+"""The closed form's result: a mixture of Gaussians, with exact moments and draws on demand."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bayes_irl.inference.linearised import (
+    Linearised,
+    Noise,
+    Point,
+    Response,
+    WithResidual,
+    linearise,
+)
+from bayes_irl.inference.model import Draws, Model
+from bayes_irl.inference.profile import Shape
+from bayes_irl.inference.scales import ScalePosterior
+from bayes_irl.numerics.bellman import solve_bellman
+from bayes_irl.numerics.softmax import log_softmax
+
+BATCH_VALUES = 400_000
+
+
+class Component(NamedTuple):
+    """The Gaussian at one value of the scales. It holds what it takes to linearise again."""
+
+    scales: np.ndarray
+    policy: np.ndarray
+    dynamics_variance: np.ndarray
+    coefficients: np.ndarray
+    coefficient_root: np.ndarray
+    coordinates: np.ndarray
+    log_policy: np.ndarray
+    score: np.ndarray
+    reward: np.ndarray
+
+    @property
+    def point(self) -> Point:
+        return Point(self.coefficients, self.coordinates, self.log_policy, self.score)
+
+    def linearised(self, model: Model) -> Linearised:
+        return linearise(model, self.policy, self.scales, self.dynamics_variance)
+
+
+def batch_sizes(model: Model, draws: int) -> list[int]:
+    """Batches that fit a processor's cache, yet share the cost of a sparse solve."""
+    size = max(BATCH_VALUES // model.counts.size, 8)
+    return [min(size, draws - start) for start in range(0, draws, size)]
+
+
+@dataclass(frozen=True)
+class Mixture:
+    model: Model
+    components: tuple[Component, ...]
+    weights: np.ndarray  # the components', as rows of equal action scale
+    scales: ScalePosterior
+    shape: Shape
+    mode: np.ndarray
+    information: np.ndarray  # the data's precision (K, K) about the coefficients
+    converged: bool
+    n_draws: int
+    seed: int
+
+    @property
+    def approximation(self) -> "Mixture":
+        """The closed form behind a result, whichever engine made it."""
+        return self
+
+    @property
+    def heaviest(self) -> Component:
+        return self.components[int(np.argmax(self.weights))]
+
+    @property
+    def dynamics_variance(self) -> np.ndarray:
+        variances = np.array([each.dynamics_variance for each in self.components])
+        return np.tensordot(self.weights.ravel(), variances, 1)
+
+    @cached_property
+    def _labels(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each draw's component, and its scales from the matching stretch of their posterior."""
+        levels = np.random.default_rng([self.seed, 1]).random((2, self.n_draws))
+        row_weights = self.weights.sum(axis=1)
+        rows = np.searchsorted(np.cumsum(row_weights)[:-1], levels[1])
+        within = np.cumsum(self.weights / row_weights[:, None], axis=1)[rows, :-1]
+        columns = (levels[0][:, None] > within).sum(axis=1)
+        return rows * self.weights.shape[1] + columns, levels
+
+    @cached_property
+    def scale_draws(self) -> np.ndarray:
+        return self.scales.draw(self._labels[1])
+
+    @cached_property
+    def coefficient_draws(self) -> np.ndarray:
+        draws = np.random.default_rng([self.seed, 2]).standard_normal(
+            (len(self.mode), self.n_draws)
+        )
+        for index, component in enumerate(self.components):
+            chosen = self._labels[0] == index
+            deviations = self.shape.deviations(component.coefficient_root, draws[:, chosen])
+            draws[:, chosen] = component.coefficients[:, None] + deviations
+        return draws
+
+    def batches(self, *, solved: bool = False) -> Iterator[tuple[np.ndarray, Draws]]:
+        """The draws, a few at a time, each batch with its positions among all the draws.
+
+        The policy and the potential come from the linear model. With `solved` they are instead
+        the soft-optimal ones for the drawn reward, which costs a Bellman solve for each draw.
+        """
+        for index, component in enumerate(self.components):
+            positions = np.flatnonzero(self._labels[0] == index)
+            if len(positions) == 0:
+                continue
+            linear = component.linearised(self.model)
+            rng = np.random.default_rng([self.seed, 3, index])
+            for batch in np.split(
+                positions, np.cumsum(batch_sizes(self.model, len(positions)))[:-1]
+            ):
+                yield batch, self._draw(component, linear, batch, rng, solved)
+
+    def _draw(
+        self,
+        component: Component,
+        linear: Linearised,
+        positions: np.ndarray,
+        rng: np.random.Generator,
+        solved: bool,
+    ) -> Draws:
+        model, process = self.model, self.model.process
+        coefficients = self.coefficient_draws[:, positions]
+        change = coefficients - component.coefficients[:, None]
+        moved = Response(*(np.tensordot(part, change, 1) for part in linear.per_coefficient))
+        reward = component.reward[..., None] + model.explained(change)
+        coordinates = component.coordinates[:, None] + moved.coordinates
+        logits = component.log_policy[..., None] + moved.shift
+        if isinstance(linear, WithResidual):
+            deviations, residual = linear.perturb(Noise.draw(model, len(positions), rng))
+            reward += residual + linear.residual(moved.pull, reported=True)
+            coordinates += deviations.coordinates
+            logits += deviations.shift
+        if model.known_log_policy is not None:
+            logits = np.repeat(model.known_log_policy[..., None], len(positions), axis=2)
+        elif solved:
+            # This is the reward plus the error that estimated dynamics amount to.
+            effective = logits + process.shape(coordinates)
+            system = process.policy_system(component.policy)
+            for draw in range(len(positions)):
+                solution = solve_bellman(
+                    process, effective[..., draw], coordinates[:, draw], system=system
+                )
+                logits[..., draw], coordinates[:, draw] = solution.log_policy, solution.coordinates
+        return Draws(
+            coefficients,
+            self.scale_draws[:, positions],
+            reward,
+            log_softmax(logits, process.available),
+            process.basis @ coordinates,
+        )

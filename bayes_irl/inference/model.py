@@ -1,0 +1,141 @@
+"""Everything that an engine needs, as arrays at temperature 1."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from bayes_irl.errors import InputError
+from bayes_irl.inference import priors
+from bayes_irl.inference.priors import Priors, Residual
+from bayes_irl.numerics.process import Process
+from bayes_irl.problem.estimation import DynamicsUncertainty
+from bayes_irl.problem.mdp import DecisionProblem
+
+
+@dataclass(frozen=True)
+class Model:
+    """`features` is (S, A, K) and `counts` (S, A).
+
+    `known_log_policy` (S, A) is set where the policy is given exactly, and `counts` is then 0.
+    """
+
+    process: Process
+    features: np.ndarray
+    counts: np.ndarray
+    priors: Priors
+    uncertainty: DynamicsUncertainty | None = None
+    known_log_policy: np.ndarray | None = None
+
+    @property
+    def n_features(self) -> int:
+        return self.features.shape[2]
+
+    @property
+    def features_only(self) -> bool:
+        """Whether the coefficients alone decide the policy."""
+        return not self.priors.has_residual and self.uncertainty is None
+
+    @cached_property
+    def visits(self) -> np.ndarray:
+        return self.counts.sum(axis=1)
+
+    @cached_property
+    def spreads(self) -> np.ndarray:
+        return priors.feature_spreads(self.features, self.process.available)
+
+    @cached_property
+    def potential_root(self) -> sparse.csr_array:
+        """The root of the potential's prior precision, acting on coordinates."""
+        return sparse.csr_array(self.priors.potential.root @ self._live_basis)
+
+    @cached_property
+    def potential_precision(self) -> sparse.csr_array:
+        return sparse.csr_array(self.potential_root.T @ self.potential_root)
+
+    @cached_property
+    def _live_basis(self) -> sparse.csr_array:
+        return self.process.basis @ sparse.diags_array(self.process.live.astype(float))
+
+    def explained(self, coefficients: np.ndarray) -> np.ndarray:
+        """The features' part of the reward, from (K, ...) to (S, A, ...)."""
+        pairs = self.process.available
+        flat = self.features.reshape(pairs.size, self.n_features) @ coefficients
+        return flat.reshape(*pairs.shape, *coefficients.shape[1:])
+
+    def potential_misfit(self, coordinates: np.ndarray) -> np.ndarray:
+        """How far a potential lies from its prior mean, in prior standard deviations."""
+        return self.priors.potential.root @ (
+            self.process.basis @ coordinates - self.priors.potential.mean
+        )
+
+    def dynamics_variance(self, coordinates: np.ndarray) -> np.ndarray:
+        """The variance (S, A) of the error in reward that estimated dynamics amount to.
+
+        `coordinates` is (S, draws), and the result is the mean over those draws.
+        """
+        if self.uncertainty is None:
+            return np.zeros(self.counts.shape)
+        process = self.process
+        variance = self.uncertainty.variance(process.transitions, process.basis @ coordinates)
+        return process.discount**2 * variance
+
+
+class Draws(NamedTuple):
+    """A batch of posterior draws at temperature 1, with the draws on the last axis."""
+
+    coefficients: np.ndarray  # (K, draws)
+    scales: np.ndarray  # (2, draws): state, action
+    reward: np.ndarray  # (S, A, draws)
+    log_policy: np.ndarray  # (S, A, draws), 0 at unavailable pairs
+    potential: np.ndarray  # (S, draws)
+
+
+def resolve_priors(
+    problem: DecisionProblem,
+    features: np.ndarray,
+    residual: Residual | None,
+    coefficient_prior: Any,
+    potential_prior: Any,
+) -> Priors:
+    """The user's priors, with the defaults filled in."""
+    temperature, available = problem.temperature, problem.available
+    if residual is None:
+        if features.shape[2] == 0:
+            raise InputError(
+                "With `residual=None` the features explain the whole reward, but there are none. "
+                "Give `features`, or keep the default residual."
+            )
+        residual = Residual(0.0, 0.0)
+    if not isinstance(residual, Residual):
+        raise InputError(f"`residual` must be a Residual or None, but it is {residual!r}.")
+    weights = np.ones(available.shape)
+    if residual.weights is not None:
+        weights = np.where(available, problem.pair_array(residual.weights, "weights"), 1.0)
+        if (weights <= 0).any():
+            state, action = np.argwhere(weights <= 0)[0]
+            raise InputError(
+                f"The residual's `weights` must be positive, but the weight of action "
+                f"{problem.actions[action]!r} in state {problem.states[state]!r} is "
+                f"{weights[state, action]:g}. Use a small weight for a pair that is nearly free."
+            )
+    if coefficient_prior is None:
+        spreads = priors.feature_spreads(features, available)
+        coefficients = priors.default_coefficient_prior(spreads, temperature)
+    else:
+        coefficients = priors.gaussian_prior(
+            coefficient_prior, features.shape[2], temperature, "coefficient_prior"
+        )
+    if potential_prior is None:
+        potential = priors.default_potential_prior(problem.n_states, problem.discount, temperature)
+    else:
+        potential = priors.gaussian_prior(
+            potential_prior, problem.n_states, temperature, "potential_prior"
+        )
+    scales = (
+        priors.scale_prior(residual.state, temperature, "Residual(state=...)"),
+        priors.scale_prior(residual.action, temperature, "Residual(action=...)"),
+    )
+    return Priors(coefficients, potential, scales, weights)

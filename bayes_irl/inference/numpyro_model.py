@@ -1,0 +1,136 @@
+"""The model in NumPyro, in the reward's own units."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jax.typing import ArrayLike
+from numpyro import distributions as dist
+
+from bayes_irl.inference.linearised import LEAST_VARIANCE
+from bayes_irl.inference.model import Model
+from bayes_irl.inference.priors import GaussianPrior, ScalePrior
+from bayes_irl.numerics.jax_bellman import Operator, soft_value
+
+SCALE_SITES = ("state_scale", "action_scale")
+
+
+class Inputs(NamedTuple):
+    """A model's data and priors as a pytree, so new data of one shape need no new compilation."""
+
+    operator: Operator
+    temperature: float
+    features: ArrayLike
+    counts: ArrayLike
+    coefficient_prior: Any
+    potential_prior: Any
+    scales: tuple[Any, Any] | None  # each a distribution or a number; None without a residual
+    weights: ArrayLike
+    dynamics_sd: ArrayLike | None  # the error in reward that estimated dynamics amount to
+    known_log_policy: ArrayLike | None
+
+    @classmethod
+    def of(cls, model: Model, temperature: float, dynamics_variance: np.ndarray) -> Self:
+        priors = model.priors
+        state, action = (_scale(prior, temperature) for prior in priors.scales)
+        return cls(
+            Operator.of(model.process),
+            temperature,
+            model.features,
+            model.counts,
+            _gaussian(priors.coefficients, temperature),
+            _gaussian(priors.potential, temperature),
+            None if model.features_only else (state, action),
+            priors.weights,
+            None if model.uncertainty is None else temperature * np.sqrt(dynamics_variance),
+            model.known_log_policy,
+        )
+
+
+def choice_model(inputs: Inputs, coefficients: Any = None, start: Any = None) -> None:
+    """Logged choices. `start` is a guess at the potential's coordinates, which saves time."""
+    operator, (states, actions) = inputs.operator, jnp.shape(inputs.counts)
+    if coefficients is None:
+        coefficients = numpyro.sample("coefficients", inputs.coefficient_prior)
+    reward = jnp.dot(inputs.features, coefficients)
+
+    # The soft Bellman residual is Gaussian, and here it is written as scale times noise.
+    if inputs.scales is not None:
+        state_scale, action_scale = _sample_scales(inputs)
+        reward += state_scale * _noise("state_noise", states)[:, None]
+        reward += action_scale * _noise("action_noise", states, actions) / jnp.sqrt(inputs.weights)
+    reward = numpyro.deterministic("reward", reward * operator.available)
+    if inputs.dynamics_sd is not None:
+        reward += inputs.dynamics_sd * _noise("dynamics_noise", states, actions)
+
+    # Each reward has one soft-optimal policy, and its soft value is the potential.
+    reward /= inputs.temperature
+    coordinates = soft_value(operator, reward, jnp.zeros(states) if start is None else start)
+    log_policy, _ = operator.normalise(reward - operator.shape(coordinates))
+    _record(inputs, log_policy, coordinates)
+    numpyro.factor("choices", jnp.sum(inputs.counts * log_policy))
+
+
+def known_policy_model(inputs: Inputs) -> None:
+    """The IRL paper's regression of an exactly known log policy on shaping and features."""
+    operator, (states, _) = inputs.operator, jnp.shape(inputs.counts)
+    coefficients = numpyro.sample("coefficients", inputs.coefficient_prior)
+    state_scale, action_scale = _sample_scales(inputs)
+    flat = dist.ImproperUniform(dist.constraints.real, (), (states,))
+    coordinates = numpyro.sample("coordinates", flat)
+    # A terminal state has no potential, and this keeps its unused coordinate in place.
+    numpyro.factor("unused", -0.5 * jnp.sum(~operator.live * coordinates**2))
+    _record(inputs, jnp.asarray(inputs.known_log_policy), coordinates)
+    reward = inputs.temperature * (inputs.known_log_policy + operator.shape(coordinates))
+    residual = numpyro.deterministic("reward", reward) - jnp.dot(inputs.features, coefficients)
+
+    # Each state's covariance is diagonal plus a constant, so Woodbury's identity inverts it.
+    variance = action_scale**2 / inputs.weights
+    if inputs.dynamics_sd is not None:
+        variance += jnp.square(inputs.dynamics_sd)
+    variance = jnp.maximum(variance, LEAST_VARIANCE * inputs.temperature**2)
+    precision = operator.available / variance
+    mass = jnp.sum(precision, axis=1) + ~operator.live
+    level = jnp.sum(precision * residual, axis=1) / mass
+    level_variance = 1 / mass + state_scale**2
+    by_pair = precision * (residual - level[:, None]) ** 2 + operator.available * jnp.log(variance)
+    by_state = operator.live * (level**2 / level_variance + jnp.log(mass * level_variance))
+    numpyro.factor("residuals", -0.5 * (jnp.sum(by_pair) + jnp.sum(by_state)))
+
+
+def _record(inputs: Inputs, log_policy: jax.Array, coordinates: jax.Array) -> None:
+    potential = inputs.temperature * inputs.operator.potential(coordinates)
+    numpyro.factor("potential_prior", inputs.potential_prior.log_prob(potential))
+    numpyro.deterministic("potential", potential)
+    numpyro.deterministic("log_policy", log_policy)
+    numpyro.deterministic("policy", inputs.operator.policy(log_policy))
+
+
+def _sample_scales(inputs: Inputs) -> jax.Array:
+    assert inputs.scales is not None
+    scales = [
+        numpyro.sample(name, scale) if isinstance(scale, dist.Distribution) else scale
+        for name, scale in zip(SCALE_SITES, inputs.scales, strict=True)
+    ]
+    return numpyro.deterministic("residual_scale", jnp.array(scales))
+
+
+def _noise(name: str, *shape: int) -> jax.Array:
+    return numpyro.sample(name, dist.Normal().expand(shape).to_event())
+
+
+def _gaussian(prior: GaussianPrior, temperature: float) -> Any:
+    if prior.root.nnz <= len(prior.mean):
+        return dist.Normal(temperature * prior.mean, temperature / prior.root.diagonal()).to_event(
+            1
+        )
+    root = temperature * np.tril(prior.covariance_root())
+    return dist.MultivariateNormal(temperature * prior.mean, scale_tril=root)
+
+
+def _scale(prior: ScalePrior, temperature: float) -> Any:
+    if prior.fixed is not None:
+        return temperature * prior.fixed
+    return dist.HalfNormal(temperature) if prior.distribution is None else prior.distribution

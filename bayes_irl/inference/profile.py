@@ -1,0 +1,170 @@
+"""Directions in which the coefficients' posterior is far from Gaussian.
+
+An action that was never chosen bounds its coefficient on one side only, and a Gaussian around the
+mode is then confidently wrong. Such a direction is followed along its profile instead.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.interpolate import PchipInterpolator
+from scipy.special import ndtr
+
+from bayes_irl.errors import SolveError
+from bayes_irl.inference.mode import Candidate, Mode, evaluate, find_mode
+
+# Only a direction this uncertain, in temperatures per typical difference, can be far from Gaussian.
+WIDE = 0.5
+MOST_DIRECTIONS = 12
+LEVELS = np.linspace(-4, 4, 65)
+
+
+class Shape(NamedTuple):
+    """A map from Gaussian deviations of the coefficients to ones of the right shape."""
+
+    functionals: np.ndarray  # (wild, K): each measures its direction, in standard deviations
+    directions: np.ndarray  # (wild, K): one standard deviation along each
+    paths: np.ndarray  # (wild, levels, K): the deviation at each normal quantile in LEVELS
+    open_ends: np.ndarray  # (2, K): whether only the prior bounds a coefficient below, above
+    complete: bool  # whether every wide direction was looked at
+
+    @classmethod
+    def gaussian(cls, size: int) -> "Shape":
+        none = np.zeros((0, size))
+        return cls(none, none, np.zeros((0, len(LEVELS), size)), np.zeros((2, size), bool), True)
+
+    @property
+    def is_gaussian(self) -> bool:
+        return len(self.paths) == 0
+
+    @property
+    def projector(self) -> np.ndarray:
+        """Removes the wild directions from a deviation."""
+        return np.eye(self.directions.shape[1]) - self.directions.T @ self.functionals
+
+    def deviations(self, root: np.ndarray, normal: np.ndarray) -> np.ndarray:
+        """Deviations (K, draws) from standard normal draws and a root of the covariance."""
+        gaussian = root @ normal
+        shaped = self.projector @ gaussian
+        for functional, path in zip(self.functionals, self.paths, strict=True):
+            spread = np.linalg.norm(functional @ root)
+            levels = np.clip(functional @ gaussian / spread, LEVELS[0], LEVELS[-1])
+            shaped += PchipInterpolator(LEVELS, path)(levels).T
+        return shaped
+
+
+def find_shape(mode: Mode) -> Shape:
+    """Test each wide principal direction at two standard deviations, and trace those that fail."""
+    linear, model = mode.linear, mode.linear.model
+    shape = Shape.gaussian(model.n_features)
+    if model.n_features == 0:
+        return shape
+    # Axes that are orthogonal under both the prior and the posterior keep apart what the data
+    # settle and what they leave open.
+    root = linear.coefficient_root
+    _, shares, rotation = np.linalg.svd(model.priors.coefficients.root @ root)
+    directions = (root @ rotation.T).T
+    functionals = np.linalg.inv(directions.T)
+    widths = np.linalg.norm(directions * model.spreads, axis=1)
+    effects = np.abs(linear.per_coefficient.shift @ directions.T).max(axis=(0, 1))
+    wide = np.flatnonzero((widths > WIDE) & (effects > 1e-6 * widths))
+
+    prior_sd = np.linalg.norm(model.priors.coefficients.covariance_root(), axis=1)
+    wild, paths, open_ends = [], [], shape.open_ends
+    for index in wide[:MOST_DIRECTIONS]:
+        sides = [
+            _Walk(mode, functionals[index] * sign, directions[index] * sign) for sign in (-1, 1)
+        ]
+        if all(1.1 < side.advance(2.0) < 3.6 for side in sides):
+            continue
+        for side in sides:
+            side.finish(reach=1 / shares[index])
+            end = side.last_plausible()
+            moved = (end.coefficients - mode.best.coefficients) / prior_sd
+            if side.drop(end) > 1.5:
+                # The posterior fell although the likelihood did not: only the prior held it.
+                leading = np.abs(moved) > max(0.3, 0.25 * np.abs(moved).max())
+                open_ends = open_ends | (leading & np.array([moved < 0, moved > 0]))
+        wild.append(index)
+        paths.append(_quantile_path(mode.best, *sides))
+    return Shape(
+        functionals[wild],
+        directions[wild],
+        np.array(paths).reshape(len(wild), len(LEVELS), model.n_features),
+        open_ends,
+        len(wide) <= MOST_DIRECTIONS,
+    )
+
+
+class _Walk:
+    """The profile of the log posterior on one side of the mode, in standard deviations."""
+
+    def __init__(self, mode: Mode, functional: np.ndarray, direction: np.ndarray) -> None:
+        self._mode, self._functional, self._direction = mode, functional, direction
+        self.visited: dict[float, Candidate] = {0.0: mode.best}
+
+    def drop(self, candidate: Candidate) -> float:
+        return self._mode.best.log_posterior - candidate.log_posterior
+
+    def advance(self, distance: float) -> float:
+        """Profile at `distance`, from the nearest point inside it, and return the drop."""
+        linear = self._mode.linear
+        inner = max(each for each in self.visited if each < distance)
+        near = self.visited[inner]
+        if inner == 0:
+            change = distance * self._direction
+            pull = near.pull + linear.per_coefficient.pull @ change
+        else:
+            outward = (near.coefficients - self._mode.best.coefficients) / inner
+            change, pull = (distance - inner) * outward, near.pull
+        try:
+            start = evaluate(linear, near.coefficients + change, pull, near.solution.coordinates)
+            found = find_mode(linear, start, tolerance=0.02, held=self._functional, rounds=12).best
+        except SolveError:
+            found = near._replace(coefficients=near.coefficients + change, log_posterior=-np.inf)
+        self.visited[distance] = found
+        return self.drop(found)
+
+    def finish(self, reach: float) -> None:
+        """Walk out until the posterior is negligible, then fill in where it falls steeply."""
+        distance = max(self.visited)
+        while distance < 8 * reach and self.drop(self.visited[distance]) < 8:
+            distance = max(1.8 * distance, 1.0)
+            self.advance(distance)
+        for _ in range(8):
+            distances = sorted(self.visited)
+            depth = self.depths(distances)
+            jumps = np.diff(depth) * (depth[:-1] < 3)
+            widest = int(np.argmax(jumps))
+            if jumps[widest] < 1.3:
+                break
+            self.advance((distances[widest] + distances[widest + 1]) / 2)
+
+    def depths(self, distances: list[float]) -> np.ndarray:
+        """The signed root of twice the drop, which is linear in distance for a Gaussian."""
+        drops = np.array([self.drop(self.visited[each]) for each in distances])
+        return np.sqrt(2 * np.clip(drops, 0, 50))
+
+    def last_plausible(self) -> Candidate:
+        """The furthest point whose likelihood is about as high as the mode's."""
+        level = self._mode.best.log_likelihood - 1
+        return self.visited[
+            max(
+                distance
+                for distance, candidate in self.visited.items()
+                if candidate.log_likelihood > level and np.isfinite(candidate.log_posterior)
+            )
+        ]
+
+
+def _quantile_path(peak: Candidate, below: _Walk, above: _Walk) -> np.ndarray:
+    """The coefficients' deviation from the mode at each normal quantile of the profile."""
+    lower, upper = sorted(below.visited)[:0:-1], sorted(above.visited)
+    distances = np.array([-each for each in lower] + upper)
+    depths = np.concatenate([-below.depths(lower), above.depths(upper)])
+    points = [below.visited[each] for each in lower] + [above.visited[each] for each in upper]
+    deviations = np.array([point.coefficients for point in points]) - peak.coefficients
+    fine = np.unique(np.linspace(distances[:-1], distances[1:], 40))
+    density = np.exp(-0.5 * PchipInterpolator(distances, depths)(fine) ** 2)
+    mass = np.append(0, np.cumsum(np.diff(fine) * (density[1:] + density[:-1])))
+    return PchipInterpolator(distances, deviations)(np.interp(ndtr(LEVELS), mass / mass[-1], fine))

@@ -1,0 +1,44 @@
+"""The result of MCMC: stored draws."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayes_irl.inference.mixture import Mixture, batch_sizes
+from bayes_irl.inference.model import Draws, Model
+
+
+@dataclass(frozen=True)
+class Samples:
+    """`stored` holds one chain after another, and each of `statistics` is (chains, draws)."""
+
+    approximation: Mixture  # the closed form that whitened the sampler
+    stored: Draws
+    chains: int
+    statistics: dict[str, np.ndarray]
+
+    @property
+    def model(self) -> Model:
+        return self.approximation.model
+
+    @property
+    def n_draws(self) -> int:
+        return self.stored.scales.shape[1]
+
+    @property
+    def coefficient_draws(self) -> np.ndarray:
+        return self.stored.coefficients
+
+    @property
+    def scale_draws(self) -> np.ndarray:
+        return self.stored.scales
+
+    def batches(self, *, solved: bool = False) -> Iterator[tuple[np.ndarray, Draws]]:
+        """As `Mixture.batches`. Every draw is solved already."""
+        ends = np.cumsum(batch_sizes(self.model, self.n_draws))[:-1]
+        for positions in np.split(np.arange(self.n_draws), ends):
+            yield positions, Draws(*(part[..., positions] for part in self.stored))
+
+
+type Result = Mixture | Samples

@@ -1,0 +1,86 @@
+"""Means, standard deviations and quantiles of Gaussian mixtures and of streams of draws."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+
+class Marginals(NamedTuple):
+    mean: np.ndarray
+    sd: np.ndarray
+    quantiles: np.ndarray  # (levels, ...)
+
+
+def mixture_marginals(
+    weights: np.ndarray, means: np.ndarray, variances: np.ndarray, levels: np.ndarray
+) -> Marginals:
+    """`means` and `variances` have the components on their first axis."""
+    mean = np.tensordot(weights, means, 1)
+    sd = np.sqrt(np.tensordot(weights, variances + (means - mean) ** 2, 1))
+    sds = np.sqrt(variances) + 1e-300
+    quantiles = []
+    for level in levels:
+        each = means + ndtri(level) * sds
+        low, high, guess = each.min(axis=0), each.max(axis=0), np.tensordot(weights, each, 1)
+        # Newton's method, kept inside the bracket that the components' own quantiles give.
+        for _ in range(60):
+            with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
+                standard = (guess - means) / sds
+                miss = np.tensordot(weights, ndtr(standard), 1) - level
+                if np.all((np.abs(miss) < 1e-7) | (high - low <= 1e-12 * (1 + np.abs(guess)))):
+                    break
+                density = np.tensordot(weights, np.exp(-0.5 * standard**2) / sds, 1)
+                newton = guess - miss * np.sqrt(2 * np.pi) / density
+            low, high = np.where(miss < 0, guess, low), np.where(miss < 0, high, guess)
+            guess = np.where((low <= newton) & (newton <= high), newton, (low + high) / 2)
+        quantiles.append(guess)
+    return Marginals(mean, sd, np.array(quantiles))
+
+
+class StreamingMarginals:
+    """Exact sample quantiles from batches (..., draws), keeping only the tails that they need."""
+
+    def __init__(self, draws: int, levels: np.ndarray) -> None:
+        self._draws = draws
+        # A new draw falls below the k-th of n with probability k / (n + 1).
+        self._ranks = np.clip(np.asarray(levels) * (draws + 1) - 1, 0, draws - 1)
+        self._kept = self.kept(draws, levels)
+        self._held: list[np.ndarray] = []
+        self._origin: np.ndarray | None = None
+        self._sums = np.zeros(2)
+
+    @staticmethod
+    def kept(draws: int, levels: np.ndarray) -> int:
+        """How many draws are kept in each tail."""
+        return int(np.minimum(levels, 1 - np.asarray(levels)).max() * (draws + 1)) + 2
+
+    def add(self, batch: np.ndarray) -> None:
+        if self._origin is None:
+            self._origin = batch[..., 0].copy()
+            self._sums = np.zeros((2, *self._origin.shape))
+        centred = batch - self._origin[..., None]
+        self._sums[0] += np.einsum("...d->...", centred)
+        self._sums[1] += np.einsum("...d,...d->...", centred, centred)
+        self._held.append(batch)
+        if sum(each.shape[-1] for each in self._held) >= 3 * self._kept + 32:
+            ordered = self._ordered()
+            self._held = [ordered[..., : self._kept].copy(), ordered[..., -self._kept :].copy()]
+
+    def result(self) -> Marginals:
+        ordered = self._ordered()
+        dropped = self._draws - ordered.shape[-1]
+        quantiles = []
+        for rank in self._ranks:
+            place = rank - dropped if rank > self._draws / 2 else rank
+            below, above = ordered[..., int(np.floor(place))], ordered[..., int(np.ceil(place))]
+            quantiles.append(below + (place % 1) * (above - below))
+        shift, squares = self._sums / self._draws
+        variance = np.maximum(squares - shift**2, 0) * self._draws / max(self._draws - 1, 1)
+        return Marginals(self._origin + shift, np.sqrt(variance), np.array(quantiles))
+
+    def _ordered(self) -> np.ndarray:
+        joined = np.concatenate(self._held, axis=-1)
+        self._held = []
+        joined.sort(axis=-1)
+        return joined
