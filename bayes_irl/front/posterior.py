@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bayes_irl.front.arguments import require_demonstrations
+from bayes_irl.front.deciding import Deciding
+from bayes_irl.front.examining import Examining
 from bayes_irl.front.policy import LeastSquaresReward
 from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.problem.features import Features
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-class Posterior:
+class Posterior(Examining, Deciding):
     """A posterior over rewards, from `fit` or `condition_on_policy`. Print it for an overview.
 
     >>> import bayes_irl as birl
