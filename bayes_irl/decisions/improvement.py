@@ -1,0 +1,67 @@
+"""PRO-RL on the posterior's mean reward, at the pairs that the log shows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayes_irl.decisions.pro_rl import Rows, Solution, solve_pro_rl
+from bayes_irl.inference.samples import Result
+from bayes_irl.problem.mdp import DecisionProblem
+
+UNUSED_RATIO = 1e-6
+
+
+def default_regularization(counts: np.ndarray, temperature: float) -> float:
+    """About the error in a typical state's log policy, so more data allow a bolder policy."""
+    return temperature * float(np.sqrt(counts.any(axis=1).sum() / counts.sum()))
+
+
+def improve(
+    result: Result,
+    problem: DecisionProblem,
+    initial: np.ndarray,
+    regularization: float,
+    max_ratio: float | None,
+) -> tuple[Solution, np.ndarray]:
+    """The solution, and the posterior mean (S, A) of the logged behaviour."""
+    reward, behaviour = _mean_reward_and_policy(result, problem)
+    counts = result.model.counts
+    # The dynamics stand in for the logged next states: they are less noisy, and always there.
+    moves = problem.transitions.tocoo()
+    logged = counts.ravel()[moves.row] > 0
+    pair = moves.row[logged]
+    state, action = np.divmod(pair, problem.n_actions)
+    weight = counts.ravel()[pair] * moves.data[logged]
+    solution = solve_pro_rl(
+        Rows(state, action, reward.ravel()[pair], moves.col[logged], weight),
+        counts.shape,
+        initial,
+        problem.discount,
+        regularization=regularization,
+        terminal=problem.is_terminal,
+        available=problem.available,
+        max_ratio=max_ratio,
+        cloning_share=0,
+    )
+    # Where PRO-RL has no opinion, the posterior knows the behaviour better than the counts do.
+    guided = solution.ratio.max(axis=1, keepdims=True) > UNUSED_RATIO
+    return replace(solution, policy=np.where(guided, solution.policy, behaviour)), behaviour
+
+
+def _mean_reward_and_policy(
+    result: Result, problem: DecisionProblem
+) -> tuple[np.ndarray, np.ndarray]:
+    """The reward is shaped to an advantage, so that what no data can pin down plays no part."""
+    log_policy, policy, reward = np.zeros((3, *problem.available.shape))
+    potential = np.zeros(problem.n_states)
+    for _, draws in result.batches():
+        log_policy += draws.log_policy.sum(axis=-1)
+        policy += np.exp(draws.log_policy).sum(axis=-1) * problem.available
+        reward += draws.reward.sum(axis=-1)
+        potential += draws.potential.sum(axis=-1)
+    # Under estimated dynamics the log policy also holds what the choices say of their error.
+    advantage = log_policy
+    if problem.uncertainty is None:
+        onward = (problem.transitions @ potential).reshape(reward.shape)
+        advantage = reward + problem.discount * onward - potential[:, None]
+    return problem.temperature * advantage / result.n_draws, policy / result.n_draws

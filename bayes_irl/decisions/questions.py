@@ -1,0 +1,166 @@
+"""What to work out in each world. Answers are in the reward's units, with the draws first."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+from scipy import sparse
+from scipy.special import entr
+
+from bayes_irl.decisions.dynamics import DynamicsSampler
+from bayes_irl.decisions.stack import KnownDynamics, Stack, repeated
+from bayes_irl.decisions.worlds import Worlds
+from bayes_irl.problem.mdp import DecisionProblem
+
+type Answers = dict[str, np.ndarray]
+
+
+class Question(Protocol):
+    def answer(self, worlds: Worlds) -> Answers: ...
+
+
+def value_of(
+    dynamics: Stack, reward: np.ndarray, policy: np.ndarray, initial: np.ndarray
+) -> np.ndarray:
+    """The value (draws, 2) without the entropy bonus and with it. `reward` is at temperature 1."""
+    earned = np.einsum("dsa,dsa->ds", policy, reward)
+    per_step = np.stack([earned, earned + entr(policy).sum(axis=2)], axis=2)
+    visits = dynamics.visits(policy, initial)
+    return dynamics.problem.temperature * np.einsum("ds,dsk->dk", visits, per_step)
+
+
+def outcome(
+    dynamics: Stack, reward: np.ndarray, policy: np.ndarray, initial: np.ndarray
+) -> Answers:
+    rates = dynamics.long_run(policy, initial)
+    return {
+        "policy": policy,
+        "state_rates": rates,
+        "action_rates": np.einsum("ds,dsa->da", rates, policy),
+        "value": value_of(dynamics, reward, policy, initial),
+    }
+
+
+def with_changes(after: Answers, before: Answers) -> Answers:
+    return after | {f"{name}_change": after[name] - before[name] for name in after}
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The value and rates of a policy (S, A), and their excess over another's.
+
+    None stands for the logged behaviour: each world's own soft-optimal policy.
+    """
+
+    policy: np.ndarray | None
+    baseline: np.ndarray | None
+    initial: np.ndarray
+    compared: bool
+
+    def answer(self, worlds: Worlds) -> Answers:
+        def follow(policy: np.ndarray | None) -> Answers:
+            policy = worlds.policy if policy is None else np.broadcast_to(policy, reward.shape)
+            return outcome(worlds.dynamics, reward, policy, self.initial)
+
+        reward = worlds.reward + worlds.slack
+        after = follow(self.policy)
+        return with_changes(after, follow(self.baseline)) if self.compared else after
+
+
+@dataclass(frozen=True, eq=False)
+class Embedding:
+    """Where the fitted problem's states and actions stand among those of the `changed` one."""
+
+    changed: DecisionProblem
+    states: np.ndarray
+    actions: np.ndarray
+
+    def pairs(self, values: np.ndarray) -> np.ndarray:
+        """From (..., S, A) to the changed problem's shape, with zeros at new pairs."""
+        lifted = np.zeros((*values.shape[:-2], *self.changed.available.shape), values.dtype)
+        lifted[..., self.states[:, None], self.actions] = values
+        return lifted
+
+    def per_state(self, values: np.ndarray) -> np.ndarray:
+        lifted = np.zeros((*values.shape[:-1], self.changed.n_states))
+        lifted[..., self.states] = values
+        return lifted
+
+    def per_action(self, values: np.ndarray) -> np.ndarray:
+        lifted = np.zeros((*values.shape[:-1], self.changed.n_actions))
+        lifted[..., self.actions] = values
+        return lifted
+
+    def moves(self, transitions: sparse.csr_array) -> sparse.csr_array:
+        """Dynamics, or a block-diagonal stack of them, among the changed problem's labels."""
+        changed, copies = self.changed, transitions.shape[1] // len(self.states)
+        states = (changed.n_states * np.arange(copies)[:, None] + self.states).ravel()
+        pairs = (changed.n_actions * states[:, None] + self.actions).ravel()
+        entries = transitions.tocoo()
+        shape = copies * changed.available.size, copies * changed.n_states
+        return sparse.csr_array((entries.data, (pairs[entries.row], states[entries.col])), shape)
+
+    def same_moves(self, fitted: DecisionProblem) -> np.ndarray:
+        """Boolean (S, A): the changed problem's pairs that move just as they did."""
+        distance = abs(self.changed.transitions - self.moves(fitted.transitions)).sum(axis=1)
+        return (distance.reshape(self.changed.available.shape) < 1e-12) & self.changed.available
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """Soft-optimal behaviour in a changed problem, beside that in the fitted one.
+
+    The new reward is the old plus `offset + per_coefficient @ coefficients`, in the reward's
+    units and the changed problem's shape. `initial` is over the fitted states.
+    """
+
+    fitted: DecisionProblem
+    embedding: Embedding
+    offset: np.ndarray  # (S, A)
+    per_coefficient: np.ndarray  # (S, A, K)
+    initial: np.ndarray
+
+    def answer(self, worlds: Worlds) -> Answers:
+        lift, changed = self.embedding, self.embedding.changed
+        before = outcome(worlds.dynamics, worlds.reward + worlds.slack, worlds.policy, self.initial)
+        before["policy"] = lift.pairs(before["policy"])
+        before["state_rates"] = lift.per_state(before["state_rates"])
+        before["action_rates"] = lift.per_action(before["action_rates"])
+
+        reward = lift.pairs(worlds.reward) + lift.pairs(worlds.slack) * self._same_moves
+        reward += np.tensordot(worlds.coefficients, self.per_coefficient, (1, 2))
+        ratio = self.fitted.temperature / changed.temperature
+        reward = (ratio * reward + self.offset / changed.temperature) * changed.available
+        dynamics = self._dynamics(worlds)
+        policy, _ = dynamics.soft_optimum(reward, ratio * lift.per_state(worlds.potential))
+        return with_changes(outcome(dynamics, reward, policy, lift.per_state(self.initial)), before)
+
+    def _dynamics(self, worlds: Worlds) -> Stack:
+        """A pair that moves as it did shares its drawn dynamics with the fitted problem."""
+        changed, size = self.embedding.changed, len(worlds.positions)
+        shared = self._same_moves.ravel() & (self.fitted.uncertainty is not None)
+        own = changed.available.ravel() & ~shared
+        is_drawn = changed.uncertainty is not None and own.any()
+        if worlds.rng is None or not (is_drawn or shared.any()):
+            return self._known.stack(size)
+        fresh = (
+            self._sampler.draw(size, worlds.rng)
+            if is_drawn
+            else repeated(changed.transitions, size)
+        )
+        keep, take = (sparse.diags_array(np.tile(rows, size) * 1.0) for rows in (shared, own))
+        moves = keep @ self.embedding.moves(worlds.dynamics.transitions) + take @ fresh
+        return Stack(changed, sparse.csr_array(moves))
+
+    @cached_property
+    def _same_moves(self) -> np.ndarray:
+        return self.embedding.same_moves(self.fitted)
+
+    @cached_property
+    def _known(self) -> KnownDynamics:
+        return KnownDynamics(self.embedding.changed)
+
+    @cached_property
+    def _sampler(self) -> DynamicsSampler:
+        return DynamicsSampler(self.embedding.changed)

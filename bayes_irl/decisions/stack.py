@@ -1,0 +1,102 @@
+"""Many draws of one problem, solved at once as a single problem with block-diagonal dynamics."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from bayes_irl.numerics.bellman import solve_bellman
+from bayes_irl.numerics.process import Process
+from bayes_irl.problem.mdp import DecisionProblem
+
+STACKED_STATES = 8_000
+STACKED_MOVES = 1_000_000
+MOST_STACKED_DENSE_STATES = 64
+# The long run, in steps. An iterative solve has fewer digits to spare, and its chains mix fast.
+LONG_RUN = 1e9
+ITERATIVE_LONG_RUN = 1e6
+
+
+def stack_size(problem: DecisionProblem) -> int:
+    """How many draws to stack: enough to hide the fixed cost of a sparse solve."""
+    if problem.n_states > MOST_STACKED_DENSE_STATES and Process.of(problem).method != "sparse":
+        return 1
+    return max(min(STACKED_STATES // problem.n_states, STACKED_MOVES // problem.transitions.nnz), 1)
+
+
+def repeated(matrix: sparse.csr_array, copies: int) -> sparse.csr_array:
+    """Copies of a matrix down a diagonal."""
+    return sparse.csr_array(sparse.kron(sparse.eye_array(copies), matrix, format="csr"))
+
+
+class Stack:
+    """Dynamics (draws·S·A, draws·S), a block for each draw. Arrays have the draws first."""
+
+    def __init__(self, problem: DecisionProblem, transitions: sparse.csr_array) -> None:
+        self.problem, self.transitions = problem, transitions
+        self.size = transitions.shape[1] // problem.n_states
+
+    def shaping(self, potential: np.ndarray) -> np.ndarray:
+        """The reward (draws, S, A) that potentials (draws, S) add."""
+        problem = self.problem
+        onward = (self.transitions @ potential.ravel()).reshape(-1, *problem.available.shape)
+        return (potential[..., None] - problem.discount * onward) * problem.available
+
+    def soft_optimum(self, reward: np.ndarray, guess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The policy (draws, S, A) and value (draws, S) at temperature 1, from a guessed value."""
+        process = self._discounted
+        guess = guess.ravel() * process.live
+        level = process.basis[:, [0]].toarray()[:, 0]
+        start = guess - level * guess[0] / level[0]
+        start[0] = guess[0] / level[0]
+        solution = solve_bellman(process, reward.reshape(process.available.shape), start)
+        return solution.policy.reshape(reward.shape), solution.value.reshape(self.size, -1)
+
+    def visits(self, policy: np.ndarray, initial: np.ndarray) -> np.ndarray:
+        """The expected discounted number of choices (draws, S) made in each state."""
+        return self._visits(self._discounted, policy, initial)
+
+    def long_run(self, policy: np.ndarray, initial: np.ndarray) -> np.ndarray:
+        """Each state's share (draws, S) of all choices, if an episode that ends starts anew.
+
+        Visits over a very long horizon give that, whether the chain ends, cycles or can settle
+        in several places, and stay well defined where a choice's probability underflows.
+        """
+        visits = np.maximum(self._visits(self._patient, policy, initial), 0)
+        return visits / visits.sum(axis=1, keepdims=True)
+
+    def _visits(self, process: Process, policy: np.ndarray, initial: np.ndarray) -> np.ndarray:
+        system = process.policy_system(policy.reshape(process.available.shape))
+        start = process.basis.T @ (np.tile(initial, self.size) * process.live)
+        # Without terminal states the horizon's length is part of `start`, and dwarfs the rest.
+        tolerance = 1e-12 if process.live.all() else 1e-9
+        return system.solve(start, transpose=True, tolerance=tolerance).reshape(self.size, -1)
+
+    @cached_property
+    def _discounted(self) -> Process:
+        return self._process(self.problem.discount)
+
+    @cached_property
+    def _patient(self) -> Process:
+        iterative = self._discounted.method == "iterative"
+        return self._process(1 - 1 / (ITERATIVE_LONG_RUN if iterative else LONG_RUN))
+
+    def _process(self, discount: float) -> Process:
+        available = np.tile(self.problem.available, (self.size, 1))
+        process = Process(self.transitions, discount, available)
+        if self.size > 1:
+            process.method = "sparse"
+        return process
+
+
+class KnownDynamics:
+    """Stacks of a problem's own dynamics. The last is kept, with its fill-reducing order."""
+
+    def __init__(self, problem: DecisionProblem) -> None:
+        self._problem = problem
+        self._last: Stack | None = None
+
+    def stack(self, size: int) -> Stack:
+        if self._last is None or self._last.size != size:
+            self._last = Stack(self._problem, repeated(self._problem.transitions, size))
+        return self._last

@@ -1,0 +1,194 @@
+"""The results of asking "what if?", "what is it worth?" and "can we do better?"."""
+
+import textwrap
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_irl.decisions.pro_rl import Coverage, Solution
+from bayes_irl.decisions.questions import Change, Evaluation
+from bayes_irl.problem.labels import listing
+from bayes_irl.results.fitted import Fitted
+from bayes_irl.results.outcomes import COUNTED, Outcomes
+
+WIDTH = 100
+MOST_ROWS = 12
+
+
+class Counterfactual(Outcomes):
+    """Behaviour in a changed world, from `Posterior.counterfactual`. Print it for an overview.
+
+    Attributes:
+        mdp: The changed problem, whose labels the tables carry.
+        changes: What was changed, in words.
+    """
+
+    def __init__(self, fitted: Fitted, change: Change, changes: list[str], n_draws: int) -> None:
+        super().__init__(fitted, change.embedding.changed, change, n_draws)
+        self.changes = changes
+
+    def largest_changes(self, count: int = 10, prob: float = 0.9) -> pd.DataFrame:
+        """The rows of `summary("policy_change")` whose mean is furthest from 0."""
+        table = self.summary("policy_change", prob)
+        return table.iloc[np.argsort(-table["mean"].abs().to_numpy(), kind="stable")[:count]]
+
+    def __repr__(self) -> str:
+        shares = self.floor_share
+        lines = {
+            "Changed": "; ".join(self.changes) or "nothing",
+            "Width that no data could remove": (
+                f"policy {shares['policy']:.0%}, action rates {shares['action_rates']:.0%}, "
+                f"change in value {shares['value_change']:.0%}"
+            ),
+        }
+        if self.mdp.discount != self._fitted.problem.discount:
+            lines["Note"] = "across discounts, the change in value rests on the reward's zero"
+        tables = {
+            "Change in value": self.summary("value_change"),
+            "Long-run action rates": rates_table(self),
+            "Largest changes in the policy": self.largest_changes(5),
+        }
+        return _printed(self, "Counterfactual", lines, tables)
+
+
+class PolicyValue(Outcomes):
+    """What a policy earns, from `Posterior.value`, or how much more, from `compare_policies`."""
+
+    def __init__(self, fitted: Fitted, evaluation: Evaluation, n_draws: int) -> None:
+        super().__init__(fitted, fitted.problem, evaluation, n_draws)
+        self._headline = "value_change" if evaluation.compared else "value"
+
+    def summary(self, name: str | None = None, prob: float = 0.9) -> pd.DataFrame:
+        """As `Outcomes.summary`. The default is the value, or the difference of two."""
+        return super().summary(self._headline if name is None else name, prob)
+
+    def __repr__(self) -> str:
+        title = "Value" if self._headline == "value" else "Difference in value"
+        lines = {"Width that no data could remove": f"{self.floor_share[self._headline]:.0%}"}
+        if self._headline == "value":
+            lines["Note"] = (
+                "choices do not show the reward's zero, so only differences have meaning"
+            )
+        tables = {title: self.summary(), "Long-run action rates": rates_table(self)}
+        return _printed(self, f"{title} under the posterior", lines, tables)
+
+
+class Improvement(PolicyValue):
+    """A policy from `Posterior.improve_policy`, compared with the logged behaviour.
+
+    Attributes:
+        policy: (S, A) the new policy. `np.asarray` gives it too.
+        behaviour: (S, A) the posterior mean of the logged behaviour.
+        ratio: (S, A) how often the new policy visits each pair, over how often the log does.
+        coverage: How well the log supports the new policy.
+        gap: The optimiser's certificate, in the reward's units.
+        entropy: Whether `gain` and `probability_better` count the entropy bonus.
+        regularization, max_ratio: The settings used.
+    """
+
+    def __init__(
+        self,
+        fitted: Fitted,
+        solution: Solution,
+        behaviour: np.ndarray,
+        initial: np.ndarray,
+        n_draws: int,
+        *,
+        entropy: bool,
+        regularization: float,
+        max_ratio: float | None,
+    ) -> None:
+        super().__init__(fitted, Evaluation(solution.policy, None, initial, True), n_draws)
+        self.policy: np.ndarray = solution.policy
+        self.ratio: np.ndarray = solution.ratio
+        self.coverage: Coverage = solution.coverage
+        self.gap: float = solution.gap
+        self.behaviour, self.entropy = behaviour, entropy
+        self.regularization, self.max_ratio = regularization, max_ratio
+
+    def summary(self, name: str | None = None, prob: float = 0.9) -> pd.DataFrame:
+        """As `Outcomes.summary`. The default, also called "gain", is the change in value."""
+        return super().summary(None if name == "gain" else name, prob)
+
+    @property
+    def gain(self) -> pd.Series:
+        """The `mean`, `sd` and 90% band of the gain in value over the logged behaviour."""
+        return self.summary().loc[COUNTED[int(self.entropy)], ["mean", "sd", "lower", "upper"]]
+
+    @property
+    def probability_better(self) -> float:
+        """The posterior probability that the gain is above 0."""
+        return float(self.summary()["prob_positive"].iloc[int(self.entropy)])
+
+    @property
+    def uncovered_states(self) -> pd.Index:
+        """The states, other than terminal ones, in which the log shows no action."""
+        return self.mdp.states[self.coverage.uncovered]
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each pair, with its `policy`, `behaviour`, `ratio` and logged `count`."""
+        columns = {"policy": self.policy, "behaviour": self.behaviour, "ratio": self.ratio}
+        columns["count"] = self._fitted.model.counts
+        return pd.DataFrame({k: v.ravel() for k, v in columns.items()}, self._index("policy"))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.policy, dtype=dtype, copy=copy)
+
+    def facts(self) -> dict[str, str]:
+        """The gain, the settings and the coverage, a line for each."""
+        gain, coverage, uncovered = self.gain, self.coverage, self.uncovered_states
+        cap = "no cap" if self.max_ratio is None else f"ratios capped at {self.max_ratio:g}"
+        return {
+            "Gain": (
+                f"{gain['mean']:.3g} (90% band {gain['lower']:.3g} to {gain['upper']:.3g}), "
+                f"{'counting' if self.entropy else 'not counting'} the entropy bonus"
+            ),
+            "Better than the log": f"in {self.probability_better:.1%} of the draws",
+            "PRO-RL": f"regularization {self.regularization:.3g}, {cap}, gap {self.gap:.1g}",
+            "Largest ratio": f"{coverage.largest_ratio:.3g}",
+            "Effective sample size": (
+                f"{coverage.effective_sample_size:,.0f} of {coverage.sample_size:,.0f} choices"
+            ),
+            "Uncovered states": (
+                f"{len(uncovered):,} ({listing(uncovered, 3)}), reached with chance "
+                f"{coverage.stranded:.1%}"
+                if len(uncovered)
+                else "none"
+            ),
+        }
+
+    def __repr__(self) -> str:
+        title = "Gain over the logged behaviour, which cannot be beaten with the entropy bonus"
+        tables = {title: self.summary(), "Long-run action rates": rates_table(self)}
+        return _printed(self, "Improved policy", self.facts(), tables)
+
+
+def rates_table(outcomes: Outcomes) -> pd.DataFrame:
+    """The long-run action rates, after the mean of those that they are compared with."""
+    table = outcomes.summary("action_rates")
+    if "action_rates_change" in outcomes.names:
+        before = table["mean"] - outcomes.summary("action_rates_change")["mean"]
+        table.insert(0, "baseline", before)
+    return table
+
+
+def _printed(
+    outcomes: Outcomes, title: str, lines: dict[str, str], tables: dict[str, pd.DataFrame]
+) -> str:
+    margin = max(map(len, lines)) + 2
+    listed = [
+        textwrap.fill(
+            f"  {name + ':':<{margin}}{text}", WIDTH, subsequent_indent=" " * (margin + 2)
+        )
+        for name, text in lines.items()
+    ]
+    parts = ["\n".join([f"{title}, from {outcomes.n_draws:,} draws, with 90% bands", *listed])]
+    for heading, table in tables.items():
+        named = table if table.index.nlevels > 1 else table.rename_axis(None)
+        named = named.mask(named.abs() < 1e-11 * named.abs().max(axis=None), 0.0)
+        shown = named.to_string(float_format="{:.4g}".format, max_rows=MOST_ROWS, sparsify=False)
+        parts.append(f"{heading}\n{textwrap.indent(shown, '  ')}")
+    names = ", ".join(f'"{name}"' for name in outcomes.names)
+    following = f"Next: .summary(name) or .draws(name), for {names}"
+    return "\n\n".join([*parts, textwrap.fill(following, WIDTH, subsequent_indent="  ")])

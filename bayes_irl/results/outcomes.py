@@ -1,0 +1,152 @@
+"""Bands on the answers to a question that is put to every posterior draw."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from bayes_irl.decisions.questions import Answers, Question
+from bayes_irl.decisions.stack import stack_size
+from bayes_irl.decisions.worlds import Worlds, WorldSampler
+from bayes_irl.numerics.memory import require_memory
+from bayes_irl.numerics.progress import progress_bar
+from bayes_irl.numerics.quantiles import Marginals, StreamingMarginals
+from bayes_irl.problem.mdp import DecisionProblem
+from bayes_irl.results.fitted import Fitted
+from bayes_irl.results.summaries import band_table, check_request, pair_index, state_index
+
+COUNTED = pd.Index(["reward only", "with entropy"], name="counting")
+MOST_HELD_VALUES = 2_000_000
+# A standard deviation this small, relative to its quantity's unit, is round-off.
+ROUND_OFF = 1e-9
+
+
+class Outcomes:
+    """What counterfactuals, policy values and improvements share.
+
+    Small quantities keep their draws. Large ones keep their 90% bands, and are solved again for
+    any other.
+    """
+
+    def __init__(
+        self, fitted: Fitted, problem: DecisionProblem, question: Question, n_draws: int
+    ) -> None:
+        self._fitted, self._question = fitted, question
+        self.mdp, self.n_draws = problem, n_draws
+        size = min(stack_size(fitted.problem), stack_size(problem))
+        self._worlds = WorldSampler(fitted.result, fitted.problem, n_draws, size)
+        self._held: dict[str, np.ndarray] = {}
+        self._bands = {0.9: self._find_bands(0.9)}
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The quantities that `summary` and `draws` know."""
+        return tuple(self._bands[0.9])
+
+    def summary(self, name: str = "policy", prob: float = 0.9) -> pd.DataFrame:
+        """The `mean`, `sd`, `lower`, `upper` and `sd_floor`, the sd that no data could remove.
+
+        `name` is "policy", "state_rates", "action_rates" or "value". Where two things are
+        compared, each with "_change" added is the first less the second. Values have a row
+        without the entropy bonus and a row with it.
+        """
+        check_request(name, prob, self.names)
+        if name in self._held:
+            stream = self._stream(self.n_draws, prob)
+            stream.add(np.moveaxis(self._held[name], 0, -1))
+            band = stream.result()
+        else:
+            if prob not in self._bands:
+                self._bands[prob] = self._find_bands(prob)
+            band = self._bands[prob][name]
+        table = band_table(band, self._index(name), sd_floor=self._floor[name])
+        if name == "value_change":
+            table["prob_positive"] = np.mean(self._held[name] > self._round_off(name), axis=0)
+        return table
+
+    def draws(self, name: str) -> np.ndarray:
+        """Every draw of a quantity, with the draws first, and in one order for all quantities."""
+        check_request(name, 0.9, self.names)
+        if name in self._held:
+            return self._held[name].copy()
+        shape = self._bands[0.9][name].mean.shape
+        remedy = "Use `summary`, which streams, or ask for fewer `draws`."
+        require_memory(self.n_draws * np.prod(shape), f"Holding every draw of {name!r}", remedy)
+        values = np.empty((self.n_draws, *shape))
+        for positions, answers in self._answers(self._worlds.posterior(), self.n_draws):
+            values[positions] = answers[name]
+        return values
+
+    @cached_property
+    def floor_share(self) -> pd.Series:
+        """For each quantity, the share of its bands' total width that no data could remove."""
+        shares = {}
+        for name, band in self._bands[0.9].items():
+            is_exact = band.sd.max() <= self._round_off(name)
+            shares[name] = 0.0 if is_exact else self._floor[name].sum() / band.sd.sum()
+        return pd.Series(shares, name="floor_share")
+
+    @cached_property
+    def _floor(self) -> dict[str, np.ndarray]:
+        spreads = {name: band.sd for name, band in self._bands[0.9].items()}
+        has_estimates = self.mdp.uncertainty or self._fitted.problem.uncertainty
+        if self._fitted.model.known_log_policy is not None and not has_estimates:
+            return spreads
+        count = self._worlds.n_floor_draws
+        streams = {name: self._stream(count, 0.9) for name in spreads}
+        for _, answers in self._answers(self._worlds.floor(), count):
+            for name, values in answers.items():
+                streams[name].add(np.moveaxis(values, 0, -1))
+        floors = {name: stream.result().sd for name, stream in streams.items()}
+        # The two are estimated apart, and must not cross by their own errors.
+        return {
+            name: np.minimum(floor, spreads[name]) * (floor > self._round_off(name))
+            for name, floor in floors.items()
+        }
+
+    def _find_bands(self, prob: float) -> dict[str, Marginals]:
+        tails = 3 * StreamingMarginals.kept(self.n_draws, np.array([(1 - prob) / 2])) + 32
+        require_memory(
+            4 * (self.mdp.available.size + self.mdp.n_states) * min(tails, self.n_draws),
+            "These bands",
+            "Raise `prob`, or ask for fewer `draws`.",
+        )
+        streams: dict[str, StreamingMarginals] = {}
+        for positions, answers in self._answers(self._worlds.posterior(), self.n_draws):
+            for name, values in answers.items():
+                if name not in streams:
+                    streams[name] = self._stream(self.n_draws, prob)
+                    if values[0].size <= max(MOST_HELD_VALUES // self.n_draws, len(COUNTED)):
+                        self._held[name] = np.empty((self.n_draws, *values.shape[1:]))
+                streams[name].add(np.moveaxis(values, 0, -1))
+                if name in self._held:
+                    self._held[name][positions] = values
+        return {name: stream.result() for name, stream in streams.items()}
+
+    def _answers(
+        self, batches: Iterator[Worlds], count: int
+    ) -> Iterator[tuple[np.ndarray, Answers]]:
+        with progress_bar("Solving", count, "draws", self._fitted.progress) as bar:
+            for worlds in batches:
+                yield worlds.positions, self._question.answer(worlds)
+                bar.update(len(worlds.positions))
+
+    @staticmethod
+    def _stream(count: int, prob: float) -> StreamingMarginals:
+        return StreamingMarginals(count, np.array([1 - prob, 1 + prob]) / 2)
+
+    def _round_off(self, name: str) -> float:
+        if not name.startswith("value"):
+            return ROUND_OFF
+        return ROUND_OFF * (self.mdp.temperature + np.abs(self._held["value"]).mean())
+
+    def _index(self, name: str) -> pd.Index:
+        match name.removesuffix("_change"):
+            case "policy":
+                return pair_index(self.mdp.states, self.mdp.actions)
+            case "state_rates":
+                return state_index(self.mdp.states)
+            case "action_rates":
+                return self.mdp.actions.to_flat_index().rename("action")
+        return COUNTED
