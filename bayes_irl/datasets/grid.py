@@ -11,6 +11,7 @@ from bayes_irl.errors import InputError
 from bayes_irl.front.mdp import MDP
 from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.problem.limits import check_size
+from bayes_irl.problem.simulation import random_generator
 from bayes_irl.problem.transitions import real_array
 
 MOVES = {"stay": (0, 0), "up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
@@ -89,7 +90,7 @@ def gridworld(
     if truth.shape != (terrains - 1,):
         raise InputError(f"coefficients must be {terrains - 1} numbers, for {names[1:]}.")
 
-    rng = np.random.default_rng(seed)
+    rng = random_generator(seed)
     states = pd.MultiIndex.from_product([range(size)] * 2, names=["row", "column"])
     mdp = MDP(_slippery_moves(size, slip), discount, states=states, actions=list(MOVES))
     kind = _patches(size, len(names), rng)

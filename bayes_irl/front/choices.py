@@ -94,4 +94,5 @@ def _fit(problem: OneShot, keywords: dict[str, Any]) -> Posterior:
         available=problem.available,
     )
     mdp.coordinates = None
-    return fit(problem.demonstrations(), mdp, problem.features, **{"residual": None} | keywords)
+    keywords.setdefault("residual", None)
+    return fit(problem.demonstrations(), mdp, problem.features, **keywords)

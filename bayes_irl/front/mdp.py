@@ -1,5 +1,6 @@
 """The MDP that users build, solve and simulate."""
 
+import os
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
@@ -7,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from bayes_irl.errors import InputError
+from bayes_irl.front.readers import read_dynamics
 from bayes_irl.numerics.bellman import solve_bellman
 from bayes_irl.numerics.process import Process
 from bayes_irl.problem.demonstrations import Demonstrations
@@ -81,7 +83,7 @@ class MDP(DecisionProblem):
         probability: Any = "probability",
         **keywords: Any,
     ) -> Self:
-        """Dynamics from a table with a row for each move. Takes `MDP`'s other keywords.
+        """Dynamics from a frame or file with a row for each move. Takes `MDP`'s other keywords.
 
         A pair with no rows is unavailable. Labels are sorted unless `states` or `actions` says
         otherwise.
@@ -92,6 +94,8 @@ class MDP(DecisionProblem):
         >>> MDP.from_table(table, discount=1, terminal=["off"])
         MDP(2 states (1 terminal), 2 actions, discount 1, temperature 1)
         """
+        if isinstance(frame, str | os.PathLike):
+            frame = read_dynamics(frame, state, action, next_state, probability)
         table = Table(frame, "the dynamics table")
         labels = keywords.pop("states", None), keywords.pop("actions", None)
         moves = read_moves(table, state, action, next_state, probability, *labels)

@@ -14,7 +14,7 @@ from bayes_irl import datasets
 from bayes_irl.errors import InputError
 from bayes_irl.front.mdp import MDP
 from bayes_irl.front.model_schema import FILE, NUMBER, check_keys, check_model
-from bayes_irl.front.readers import read_demonstrations
+from bayes_irl.front.readers import read_demonstrations, read_dynamics
 from bayes_irl.front.tables import FileOptions, as_path, read_table, read_text
 from bayes_irl.inference.priors import Residual
 from bayes_irl.problem.demonstrations import Demonstrations
@@ -66,7 +66,7 @@ def _read_data(model: dict[str, Any]) -> tuple[Demonstrations, MDP, Any]:
         return data.demos, data.mdp, data.features
     log = {"state": "state", "action": "action"} | model["log"]
     demos = read_demonstrations(log.pop("file"), **log)
-    mdp = _read_dynamics(model["dynamics"], demos, as_list(log["state"]))
+    mdp = _read_mdp(model["dynamics"], demos, as_list(log["state"]))
     return demos, mdp, _read_features(model["features"], log, mdp) if "features" in model else None
 
 
@@ -75,7 +75,7 @@ def _pop_file(section: dict[str, Any]) -> tuple[Path, FileOptions]:
     return given.pop("file"), FileOptions(**given)
 
 
-def _read_dynamics(section: dict[str, Any], demos: Demonstrations, parts: list[str]) -> MDP:
+def _read_mdp(section: dict[str, Any], demos: Demonstrations, parts: list[str]) -> MDP:
     for key in section.keys() & {"states", "actions", "terminal"}:
         section[key] = [tuple(x) if isinstance(x, list) else x for x in section[key]]
     is_estimated = section.pop("estimate", False)
@@ -85,8 +85,7 @@ def _read_dynamics(section: dict[str, Any], demos: Demonstrations, parts: list[s
     later = as_list(section.pop("next_state", [f"next_{name}" for name in state]))
     action, probability = section.pop("action", "action"), section.pop("probability", "probability")
     path, options = _pop_file(section)
-    labels = [*map(list, zip(state, later, strict=False)), *([name] for name in as_list(action))]
-    frame = read_table(path, labels, [probability], options)
+    frame = read_dynamics(path, state, action, later, probability, options)
     columns = {"state": state, "action": action, "next_state": later}
     if not is_estimated:
         return MDP.from_table(frame, probability=probability, **columns, **section)

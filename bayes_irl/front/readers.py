@@ -70,6 +70,20 @@ def read_demonstrations(
     return _without_missing_markers(frame, columns)
 
 
+def read_dynamics(
+    path: Any,
+    state: Columns,
+    action: Columns,
+    next_state: Columns,
+    probability: Any,
+    options: FileOptions | None = None,
+) -> pd.DataFrame:
+    """A table of moves, in which a state is typed alike in both of its columns."""
+    states = zip(as_list(state), as_list(next_state), strict=False)
+    labels = [*map(list, states), *([name] for name in as_list(action))]
+    return read_table(path, labels, [probability], options)
+
+
 def _unify_episode_spellings(table: Table, columns: LogColumns) -> None:
     """Names that differ only in letter case are one episode, unless they share a step."""
     frame = table.frame

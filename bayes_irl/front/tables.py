@@ -86,7 +86,7 @@ def read_table(
     path: Any,
     labels: Sequence[Sequence[Any]] = (),
     numbers: Sequence[Any] | None = (),
-    options: FileOptions = FileOptions(),  # noqa: B008
+    options: FileOptions | None = None,
 ) -> pd.DataFrame:
     """A file's table, indexed by row number, with the file's name in `attrs["source"]`.
 
@@ -94,7 +94,7 @@ def read_table(
     names columns that hold the same kind of label. `numbers` names the numeric columns, or is
     None for all the others. The rest stay text, and a column that is absent is passed over.
     """
-    path = as_path(path)
+    path, options = as_path(path), options or FileOptions()
     if is_parquet(path):
         with reading(path):
             frame = pd.read_parquet(path, dtype_backend="numpy_nullable")

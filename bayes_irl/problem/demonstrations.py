@@ -12,10 +12,9 @@ from bayes_irl.errors import InputError
 from bayes_irl.problem.environments import minari_frame
 from bayes_irl.problem.labels import listing, match, show, unknown_label
 from bayes_irl.problem.log import Log, LogColumns, encode
+from bayes_irl.problem.log_frame import frame_columns, log_frame
 from bayes_irl.problem.mdp import DecisionProblem
 from bayes_irl.problem.table import Columns, Table, is_lazy
-
-FRAME_COLUMNS = ("episode", "step", "action", "count")
 
 
 class Demonstrations:
@@ -206,18 +205,7 @@ class Demonstrations:
     @property
     def columns(self) -> dict[str, Any]:
         """The columns of `to_frame()`: `Demonstrations(d.to_frame(), **d.columns)` rebuilds `d`."""
-        log = self._log
-        state = _part_names(log.states, "state")
-        next_state = [f"next_{name}" for name in state]
-        columns = {
-            "episode": ["episode"] * (log.episode is not None),
-            "step": ["step"] * (log.step is not None),
-            "state": state,
-            "action": _part_names(log.actions, "action"),
-            "next_state": next_state * bool(log.step is not None or (log.next_state >= 0).any()),
-            "count": ["count"] * bool((log.count != 1).any()),
-        }
-        return {key: v[0] if len(v) == 1 else v for key, v in columns.items() if v}
+        return frame_columns(self._log)
 
     def to_frame(self) -> pd.DataFrame:
         """The log as a pandas frame, in an order that the order of the input cannot change.
@@ -226,23 +214,7 @@ class Demonstrations:
         they are known. A state of several columns keeps their names, with `next_` in front for
         the next state. An episode of several columns becomes a number.
         """
-        log, columns = self._log, self.columns
-        data: dict[str, Any] = {}
-        if log.episodes is not None:
-            data["episode"] = log.episode if log.episodes.nlevels > 1 else log.episodes[log.episode]
-        if log.step is not None:
-            data["step"] = log.step
-        for key, labels in (
-            ("state", log.states),
-            ("action", log.actions),
-            ("next_state", log.states),
-        ):
-            names = columns.get(key, [])
-            for level, name in enumerate([names] if isinstance(names, str) else names):
-                data[name] = _decode(labels.get_level_values(level), getattr(log, key))
-        if "count" in columns:
-            data["count"] = log.count
-        return pd.DataFrame(data)
+        return log_frame(self._log)
 
     def folds(self, k: int, seed: int = 0) -> list[tuple[Self, Self]]:
         """`k` pairs (train, test), split by episode, or by choice without several episodes."""
@@ -302,17 +274,3 @@ class Demonstrations:
                 "terminal. If an episode ends there, name the columns `episode` and `step`. "
                 "Otherwise fill it in, or remove the row."
             )
-
-
-def _part_names(labels: pd.Index, kind: str) -> list[str]:
-    if labels.nlevels == 1:
-        return [kind]
-    names = [str(level if name is None else name) for level, name in enumerate(labels.names)]
-    return [f"{kind}_{name}" if name.isdigit() or name in FRAME_COLUMNS else name for name in names]
-
-
-def _decode(labels: pd.Index, codes: np.ndarray) -> Any:
-    values = labels.array
-    if labels.dtype.kind in "iub" and (codes < 0).any():
-        values = pd.array(labels.to_numpy())
-    return values.take(codes, allow_fill=True)

@@ -93,6 +93,8 @@ def _select(frame: Any, original: dict[str, str], edges: dict[str, np.ndarray]) 
         column = nw.col(name)
         if schema[name].is_float():
             column = column.fill_nan(None)
+        elif schema[name] == nw.String:
+            column = nw.when(column != "").then(column)
         elif schema[name] == nw.Date and short == "step0":
             column = column.cast(nw.Datetime)
         elif schema[name] in (nw.Categorical, nw.Enum) and frame.implementation.is_pandas():

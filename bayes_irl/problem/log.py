@@ -51,6 +51,8 @@ class Log:
     starts: np.ndarray | None = None
     """In a log reduced to counts, how many of each row's choices open an episode."""
     reduced_episodes: int | None = None
+    state_name: Any = "state"
+    """What the user calls the state's column, if there is only one."""
 
     def where(self, faulty: np.ndarray) -> tuple[int, str]:
         """The first faulty row, and its name for a message."""
@@ -113,6 +115,7 @@ def encode(table: Table, columns: LogColumns) -> Log:
         episode=episode,
         row=table.frame.index,
         ends_blank=bool(action[-1] < 0),
+        state_name=as_list(columns.state)[0],
     )
     return _order_by_content(log) if columns.step is None else _order_by_step(log, table, columns)
 

@@ -13,6 +13,13 @@ from bayes_irl.problem.log import Log
 from bayes_irl.problem.mdp import DecisionProblem
 
 
+def random_generator(seed: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"seed must be a whole number of at least 0, not {show(seed)}.") from error
+
+
 class RowSampler:
     """Draws a column from each of many rows of a sparse matrix whose rows sum to 1 or are empty."""
 
@@ -33,7 +40,7 @@ def simulate_log(
     for name, number in (("episodes", episodes), ("steps", steps)):
         if not (isinstance(number, int | np.integer) and number > 0):
             raise InputError(f"{name} must be a positive whole number, not {show(number)}.")
-    rng = np.random.default_rng(seed)
+    rng = random_generator(seed)
     choose = RowSampler(sparse.csr_array(mdp.policy_array(policy, "policy")))
     move = RowSampler(mdp.transitions)
     remedy = "Ask for fewer episodes or steps."

@@ -102,7 +102,12 @@ class Table:
     def columns(self, names: Columns, argument: str) -> list[pd.Series]:
         if not as_list(names):
             raise InputError(f"`{argument}` must name a column of {self.source}.")
-        return [self.column(name, argument) for name in as_list(names)]
+        found = [self.column(name, argument) for name in as_list(names)]
+        # Empty text is a blank, not a label.
+        return [
+            column.mask(column.isin([""])) if column.dtype.kind == "O" else column
+            for column in found
+        ]
 
     def refuse(self, faulty: Any, column: pd.Series, fault: str) -> None:
         """Raise for the first faulty row, if there is one."""

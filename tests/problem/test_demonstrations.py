@@ -115,6 +115,7 @@ def test_labels_of_mixed_kinds_keep_their_type():
         (LOG.assign(state=[0, np.inf, 0, 0, 0]), {}, "row 1: column 'state' holds inf"),
         (LOG.assign(state=[[0]] * 5), {}, "lists or arrays"),
         (LOG.assign(action=[None, *"abab"]), {}, "row 0: the action is blank"),
+        (LOG.assign(action=["", *"abab"]), {}, "row 0: the action is blank"),
         (LOG.assign(n=[1, 1, -1, 1, 1]), {"count": "n"}, "row 2: .* cannot be negative"),
         (LOG.assign(step=[f"0{d}/0{d + 1}/2024" for d in range(1, 6)]), {}, "day/month or month"),
         (LOG.assign(step=list("vwxyz")), {}, "must be a number or a date"),

@@ -87,6 +87,7 @@ def test_every_engine_gives_the_counts_of_pandas(log, engine, columns, monkeypat
         ({"step": [0, 1, 1]}, "episode 7, step 1.* duplicated step"),
         ({"state": [0, np.nan, 0]}, "step 1.* blank or NaN"),
         ({"action": ["a", None, "a"]}, "step 1.* blank or NaN action"),
+        ({"action": ["a", "", "a"]}, "step 1.* blank or NaN action"),
         ({"n": [1, -1, 1]}, "step 1.* count"),
         ({"step": ["x", "y", "z"]}, "must be numbers or dates"),
         ({"n": 0}, "is empty"),
