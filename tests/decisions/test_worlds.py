@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+from scipy import sparse
+
+import bayes_irl as birl
+from bayes_irl.decisions.dynamics import DynamicsSampler
+from bayes_irl.decisions.stack import KnownDynamics
+from bayes_irl.decisions.worlds import WorldSampler
+from bayes_irl.inference.model import Draws
+from bayes_irl.inference.samples import Samples
+
+
+def long_run(mdp, initial, copies=3):
+    stack = KnownDynamics(mdp).stack(copies)
+    policy = np.broadcast_to(mdp.available, (copies, *mdp.available.shape)).astype(float)
+    return stack.long_run(policy, np.asarray(initial, float))
+
+
+@pytest.mark.parametrize(
+    ("chain", "terminal", "expected"),
+    [
+        # A cycle, which has no limit but has an average.
+        ([[0, 1, 0, 0], [0, 0, 1, 0], [0, 1, 0, 0], [0, 0, 0, 1]], None, [0, 0.5, 0.5, 0]),
+        # Two places to settle, weighted by the chance of reaching each.
+        ([[0.5, 0.1, 0, 0.4], [0, 0, 1, 0], [0, 1, 0, 0], [0, 0, 0, 1]], None, [0, 0.1, 0.1, 0.8]),
+        # Episodes that end start anew.
+        ([[0.75, 0.25, 0, 0], [0, 0, 0, 1], [0, 0, 1, 0], [0, 0, 0, 1]], [3], [0.8, 0.2, 0, 0]),
+        # Sooner or later a new episode falls into the trap.
+        ([[0, 0, 0.1, 0.9], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]], [3], [0, 0, 1, 0]),
+    ],
+)
+def test_long_run_rates(chain, terminal, expected):
+    mdp = birl.MDP(np.array(chain, float)[:, None], 0.9, terminal=terminal)
+    np.testing.assert_allclose(long_run(mdp, [1, 0, 0, 0]), [expected] * 3, atol=1e-6)
+
+
+@pytest.mark.parametrize("terminal", [None, [2400]])
+def test_long_run_rates_of_two_large_classes_that_mix_globally(terminal):
+    rng, half = np.random.default_rng(0), 1200
+    # Averages of permutations have a uniform stationary distribution.
+    blocks = [
+        sum(sparse.eye_array(half, format="csr")[rng.permutation(half)] for _ in range(4)) / 4
+        for _ in range(2)
+    ]
+    moves = sparse.block_diag([*blocks, sparse.eye_array(1)], "csr")
+    initial = np.zeros(2 * half + 1)
+    initial[[5, half + 5]] = 0.3, 0.7
+    rates = long_run(birl.MDP(moves, 0.9, terminal=terminal), initial, copies=1)
+    np.testing.assert_allclose(half * rates[0, :-1], np.repeat([0.3, 0.7], half), rtol=0.01)
+
+
+@pytest.fixture(scope="module")
+def estimated():
+    world = birl.datasets.gridworld(size=3, episodes=40)
+    mdp = birl.MDP.estimate(world.demos, 0.9)
+    return birl.fit(world.demos, mdp, world.features, residual=birl.Residual(0.3, 0.3), draws=200)
+
+
+def test_drawn_dynamics_have_the_variance_that_the_fit_assumes(estimated):
+    mdp, rng, size = estimated.mdp, np.random.default_rng(0), 4000
+    assert mdp.uncertainty.elsewhere.any()
+    moves = DynamicsSampler(mdp).draw(size, rng)
+    np.testing.assert_allclose(moves.sum(axis=1), 1)
+    potential = rng.normal(size=(mdp.n_states, 1))
+    onward = (moves @ np.tile(potential[:, 0], size)).reshape(size, -1)
+    expected = mdp.uncertainty.variance(mdp.transitions, potential).ravel()
+    np.testing.assert_allclose(onward.std(axis=0), np.sqrt(expected), rtol=0.15)
+    shift = onward.mean(axis=0) - mdp.transitions @ potential[:, 0]
+    assert (np.abs(shift) < 0.3 * np.sqrt(expected)).all()
+
+
+def test_drawn_dynamics_carry_the_error_of_their_draw(estimated):
+    mdp = estimated.mdp
+    (worlds,) = WorldSampler(estimated._fitted.result, mdp, 200, 200).posterior()
+    assert worlds.dynamics.transitions.min() >= 0
+    error = np.log(worlds.policy) + KnownDynamics(mdp).stack(200).shaping(worlds.potential)
+    error -= worlds.reward
+    # Dynamics drawn with no regard to the error would leave 1.4 times as much.
+    assert worlds.slack.std() < 0.5 * error.std()
+    policy, _ = worlds.dynamics.soft_optimum(worlds.reward + worlds.slack, 0 * worlds.potential)
+    np.testing.assert_allclose(policy, worlds.policy, atol=1e-8)
+
+
+def test_stored_draws_are_thinned_evenly(estimated):
+    mixture = estimated._fitted.result
+    parts = zip(*(draws for _, draws in mixture.batches(solved=True)), strict=True)
+    stored = Draws(*(np.concatenate(part, axis=-1) for part in parts))
+    batches = list(WorldSampler(Samples(mixture, stored, 2, {}), estimated.mdp, 50, 16).posterior())
+    assert [len(each.positions) for each in batches] == [16, 16, 16, 2]
+    coefficients = np.concatenate([each.coefficients for each in batches])
+    np.testing.assert_array_equal(coefficients, stored.coefficients.T[::4])
