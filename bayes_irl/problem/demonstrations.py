@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from bayes_irl.errors import InputError
+from bayes_irl.problem.display import facts_html
 from bayes_irl.problem.environments import minari_frame
 from bayes_irl.problem.labels import listing, match, show, unknown_label
 from bayes_irl.problem.log import Log, LogColumns, encode
@@ -118,6 +119,15 @@ class Demonstrations:
             f"Demonstrations({self.n_choices:,} choices{episodes}, {len(self.states):,} states, "
             f"{len(self.actions):,} actions)"
         )
+
+    def _repr_html_(self) -> str:
+        facts = {
+            "Choices": f"{self.n_choices:,}",
+            "Episodes": "not named" if self.n_episodes is None else f"{self.n_episodes:,}",
+            "States": f"{len(self.states):,}: {listing(self.states)}",
+            "Actions": f"{len(self.actions):,}: {listing(self.actions)}",
+        }
+        return facts_html("Demonstrations", facts)
 
     def counts(self, mdp: DecisionProblem) -> np.ndarray:
         """How often each action was chosen in each state, (S, A), checked against `mdp`."""

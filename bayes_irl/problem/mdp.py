@@ -11,6 +11,7 @@ from scipy import sparse
 
 from bayes_irl.errors import InputError
 from bayes_irl.problem.alignment import align
+from bayes_irl.problem.display import facts_html
 from bayes_irl.problem.labels import as_index, distinct_labels, listing, locate, show
 from bayes_irl.problem.transitions import (
     SUM_TOLERANCE,
@@ -73,6 +74,18 @@ class DecisionProblem:
             f"{type(self).__name__}({self.n_states:,} states{ends}, {self.n_actions:,} actions, "
             f"discount {self.discount:.10g}, temperature {self.temperature:g}{origin})"
         )
+
+    def _repr_html_(self) -> str:
+        facts = {
+            "States": f"{self.n_states:,}: {listing(self.states)}",
+            "Actions": f"{self.n_actions:,}: {listing(self.actions)}",
+            "Terminal": listing(self.terminal) or "none",
+            "Available pairs": f"{self.available.sum():,} of {self.available.size:,}",
+            "Discount": f"{self.discount:.10g}",
+            "Temperature": f"{self.temperature:g}",
+            "Dynamics": "known" if self.uncertainty is None else "estimated",
+        }
+        return facts_html(type(self).__name__, facts)
 
     def describe_pair(self, pair: Any) -> str:
         """Name the pair in row `pair`, for a message."""

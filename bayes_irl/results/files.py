@@ -1,0 +1,50 @@
+"""Writing a result to a file: whole or not at all, and with labels that stay text."""
+
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bayes_irl.errors import InputError
+
+# What a spreadsheet would run as a formula, even after leading blanks.
+FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@]")
+
+
+def checked_path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"`path` must be the name of a file, but it is a {type(path).__name__}.")
+    target = Path(path).expanduser()
+    if target.is_dir():
+        raise InputError(f"`path`: {target} is a folder. Name a file.")
+    if not target.parent.is_dir():
+        raise InputError(f"`path`: the folder {target.parent} does not exist. Create it first.")
+    return target
+
+
+def write_atomically(path: Any, content: bytes) -> None:
+    """A failure or an interruption leaves any earlier file as it was."""
+    target = checked_path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise InputError(f"`path`: {target} is not an ordinary file. Choose another.")
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as folder:
+        draft = Path(folder, target.name)
+        draft.write_bytes(content)
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
+
+
+def write_csv(table: pd.DataFrame, path: Any) -> None:
+    """With a byte-order mark, by which spreadsheets know UTF-8."""
+    if checked_path(path).suffix.lower() != ".csv":
+        raise InputError(f"`path` must end in .csv, but it is {path}.")
+    flat = table.reset_index(allow_duplicates=True).map(_inert).rename(columns=_inert)
+    write_atomically(path, flat.to_csv(index=False).encode("utf-8-sig"))
+
+
+def _inert(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell

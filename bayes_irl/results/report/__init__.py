@@ -1,0 +1,1 @@
+"""The HTML report. `page` lays out any list of sections, and the other modules write them."""

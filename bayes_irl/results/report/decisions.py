@@ -1,0 +1,120 @@
+"""The report's sections on a counterfactual and on an improved policy."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_irl.errors import InputError
+from bayes_irl.results.decisions import Counterfactual, Improvement
+from bayes_irl.results.fitted import Fitted
+from bayes_irl.results.outcomes import COUNTED, Outcomes
+from bayes_irl.results.plots.decisions import outcome_panels
+from bayes_irl.results.report.estimates import band_columns
+from bayes_irl.results.report.page import Figure, Section, Table
+from bayes_irl.results.wording import counted, label, number, percent, quoted, span
+
+FEW_ROWS = 8
+RATES = "Rates are shares of all choices in the long run, and the baseline is the logged behaviour."
+
+
+def decision_sections(fitted: Fitted, counterfactual: Any, improvement: Any) -> list[Section]:
+    """A section for each of the two that is not None."""
+    for given, kind, name, call in (
+        (counterfactual, Counterfactual, "counterfactual", "counterfactual(...)"),
+        (improvement, Improvement, "improvement", "improve_policy()"),
+    ):
+        if given is not None and not (isinstance(given, kind) and given.is_from(fitted)):
+            raise InputError(f"`{name}` must be the result of this posterior's `{call}`.")
+    sections = [] if counterfactual is None else [what_if(counterfactual)]
+    return sections if improvement is None else [*sections, better_policy(improvement)]
+
+
+def what_if(result: Counterfactual) -> Section:
+    changes, shares = "; ".join(result.changes) or "nothing", result.floor_share
+    rates = result.summary("action_rates_change")
+    action = rates["mean"].abs().to_numpy().argmax()
+    moved, value = 100 * rates.iloc[action], result.summary("value_change").iloc[0]
+    finding = (
+        f"In the changed world ({changes}), the long-run share of {quoted(rates.index[action])} "
+        f"moves most: by {_with_band(moved, ' percentage points')}. The discounted reward changes "
+        f"by {_with_band(value)}, not counting the entropy bonus."
+    )
+    sentence = (
+        f"The changed problem was solved for each of {counted(result.n_draws, 'posterior draw')}. "
+        f"No amount of data could remove {percent(shares['policy'])} of the width of the policy's "
+        f"bands, or {percent(shares['value_change'])} of that on the change in value: rewards that "
+        "explain the log equally well can disagree about a world with other dynamics."
+    )
+    largest = result.largest_changes(FEW_ROWS)
+    states = [key[0] if len(key) == 2 else key[:-1] for key in largest.index]
+    shown = band_columns(largest).set_axis(pd.Index(states, name="state", tupleize_cols=False))
+    shown.insert(0, "action", [label(key[-1], 40) for key in largest.index])
+    tables = [
+        _value_table(result, "The change in value."),
+        Table(shown, "The largest changes in the probability of an action."),
+    ]
+    figure = Figure(outcome_panels(result, "changed"), RATES)
+    return Section("What if?", [finding, sentence], [figure], tables, [finding])
+
+
+def better_policy(result: Improvement) -> Section:
+    counting = "counting" if result.entropy else "not counting"
+    finding = (
+        f"A policy fitted to the inferred reward gains {_with_band(result.gain)} over the logged "
+        f"behaviour, {counting} the entropy bonus. It is the better of the two in "
+        f"{percent(result.probability_better)} of {counted(result.n_draws, 'posterior draw')}."
+    )
+    coverage = result.coverage
+    cap = "" if result.max_ratio is None else f" and ratios capped at {result.max_ratio:g}"
+    sentences = [
+        finding,
+        "The model takes the logged choices to be the best possible once variety is rewarded too, "
+        "by an entropy bonus. With that bonus no policy beats them. The gain without it is real "
+        "if their randomness was error, and not a response to things that the log leaves out.",
+        f"The policy is PRO-RL's, with a regularization of {number(result.regularization)}{cap}, "
+        f"which holds it near the log. It visits no action more than "
+        f"{number(coverage.largest_ratio, 1)} times as often as the log does, and rests on "
+        f"{coverage.effective_sample_size:,.0f} effective choices of {coverage.sample_size:,.0f}. "
+        + "The band includes the error in the estimated dynamics. "
+        * (result.mdp.uncertainty is not None),
+    ]
+    warnings = []
+    if result.is_thinly_covered:
+        warnings.append(
+            f"{percent(coverage.stranded)} of the improved policy's flow reaches states where the "
+            "log shows too few choices to guide it."
+        )
+    tables = [_value_table(result, "The gain over the logged behaviour."), _advice(result)]
+    figure = Figure(outcome_panels(result, "new policy", result.entropy), RATES)
+    return Section("A better policy", sentences, [figure], tables, [finding], warnings)
+
+
+def _with_band(row: pd.Series, unit: str = "") -> str:
+    band = span(row["lower"], row["upper"], row["sd"])
+    return f"{number(row['mean'], row['sd'])}{unit} (90% band {band})"
+
+
+def _value_table(result: Outcomes, caption: str) -> Table:
+    table = result.summary("value_change")
+    shown = band_columns(table).set_axis(COUNTED)
+    shown["draws above 0"] = list(map(percent, table["prob_positive"]))
+    return Table(shown, f"{caption} Value is the discounted sum from the start of an episode.")
+
+
+def _advice(result: Improvement) -> Table:
+    """The states in which the most choices would change."""
+    problem, rise = result.mdp, result.policy - result.behaviour
+    changed = result.summary("state_rates")["mean"].to_numpy() * np.maximum(rise, 0).sum(axis=1)
+    states = np.argsort(-changed, kind="stable")
+    states = states[~problem.is_terminal[states]][:FEW_ROWS]
+    actions = rise[states].argmax(axis=1)
+    counts = result.to_frame()["count"].to_numpy().reshape(rise.shape)
+    columns = {
+        "do more of": [label(problem.actions[action], 40) for action in actions],
+        "now": list(map(percent, result.behaviour[states, actions])),
+        "new policy": list(map(percent, result.policy[states, actions].round(6))),
+        "times logged": [f"{count:,.0f}" for count in counts[states, actions]],
+    }
+    frame = pd.DataFrame(columns, problem.states.to_flat_index()[states].rename("state"))
+    return Table(frame, "The states where the new policy would change the most choices.")

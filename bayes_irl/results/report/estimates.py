@@ -1,0 +1,214 @@
+"""The report's sections on what was learnt: coefficients, reward, policy and residual."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from bayes_irl.numerics.quantiles import Marginals
+from bayes_irl.results.checks import Check
+from bayes_irl.results.contrasts import coefficient_verdict
+from bayes_irl.results.fitted import Fitted
+from bayes_irl.results.plots import bands, maps
+from bayes_irl.results.plots.comparisons import draw_intervals
+from bayes_irl.results.report.page import Figure, Section, Table
+from bayes_irl.results.summaries import summarise
+from bayes_irl.results.trouble import identify
+from bayes_irl.results.wording import counted, joined, label, number, percent, quoted, span
+
+MOST_ROWS = 60
+MOST_NAMED = 3
+FEW_ROWS = 5
+
+
+def band_columns(table: pd.DataFrame) -> pd.DataFrame:
+    """A summary's mean, sd and band as text, each row rounded to suit its own sd."""
+    rows = [
+        (number(row.mean, row.sd), number(row.sd, row.sd), span(row.lower, row.upper, row.sd))
+        for row in table[["mean", "sd", "lower", "upper"]].itertuples()
+    ]
+    return pd.DataFrame(rows, table.index, ["mean", "sd", "90% band"])
+
+
+def coefficients(fitted: Fitted) -> Section | None:
+    if not fitted.model.n_features:
+        return None
+    table, found = summarise(fitted, "coefficients", 0.9), identify(fitted)
+    order = np.argsort(-(table["mean"].abs() / table["sd"]).to_numpy(), kind="stable")
+    by_data = np.array(
+        [
+            coefficient_verdict(fitted, found, unit).identified_by == "data"
+            for unit in np.eye(len(table))
+        ]
+    )
+    ranked = table.iloc[order[by_data[order]]]
+    findings = []
+    for rows, verb in (
+        (ranked[ranked["lower"] > 0], "positive"),
+        (ranked[ranked["upper"] < 0], "negative"),
+    ):
+        if len(rows):
+            named = [
+                f"{quoted(name)} ({number(mean, sd)}, 90% band {span(lower, upper, sd)})"
+                for name, mean, sd, lower, upper in rows[
+                    ["mean", "sd", "lower", "upper"]
+                ].itertuples()
+            ]
+            subject = "The coefficient is" if len(rows) == 1 else "The coefficients are"
+            findings.append(f"{subject} {verb} for {joined(named, MOST_NAMED + 1)}.")
+    if len(unsure := ranked[(ranked["lower"] <= 0) & (ranked["upper"] >= 0)]):
+        findings.append(
+            f"The data do not settle the sign of {joined(map(quoted, unsure.index))}: "
+            f"{'its 90% band includes' if len(unsure) == 1 else 'their 90% bands include'} 0."
+        )
+    if not by_data.all():
+        names = joined(map(quoted, table.index[~by_data]))
+        findings.append(f"The prior, more than the data, sets the band of {names}.")
+
+    shown = band_columns(table)
+    shown["least squares"] = list(map(number, fitted.least_squares.coefficients, table["sd"]))
+    shown["set by"] = np.where(by_data, "data", "prior")
+    caption = (
+        "“Least squares” is a point estimate from the observed frequencies alone. It is shown for "
+        "comparison, and is biased where data are thin."
+    )
+    if len(table) > MOST_ROWS:
+        shown = shown.iloc[np.sort(order[:MOST_ROWS])]
+        caption += (
+            f" These are the {MOST_ROWS} of {len(table):,} that lie most clearly away from 0."
+        )
+    sentence = (
+        "A coefficient is the reward for one unit of its feature. Other things being equal, "
+        f"{number(fitted.problem.temperature * np.log(2))} more reward for an action doubles its "
+        "odds of being chosen. A 90% band holds the true value with probability 0.9, if the model "
+        "is right."
+    )
+    # A band that the prior sets would dwarf the others.
+    drawn = table[by_data] if by_data.any() else table
+    panel = partial(draw_intervals, {"": drawn}, "Coefficients", "reward per unit of the feature")
+    left_out = " Those that the prior sets are left out." * (len(drawn) < len(table))
+    figure = Figure([panel], f"Posterior means and 90% bands.{left_out}")
+    return Section("Coefficients", [sentence], [figure], [Table(shown, caption)], findings)
+
+
+def reward(fitted: Fitted) -> Section:
+    problem, band = fitted.problem, fitted.band("reward")
+    available = problem.available
+    mean = np.where(available, band.mean, np.nan)
+    ends = []
+    for pair in (np.nanargmax(mean), np.nanargmin(mean)):
+        state, action = divmod(int(pair), problem.n_actions)
+        sd, (lower, upper) = band.sd[state, action], band.quantiles[:, state, action]
+        ends.append(
+            f"{quoted(problem.actions[action])} in state {quoted(problem.states[state])}, at "
+            f"{number(mean[state, action], sd)} ({span(lower, upper, sd)})"
+        )
+    width = np.median(np.diff(band.quantiles, axis=0)[0][available])
+    sentence = (
+        f"The estimated reward is highest for {ends[0]}, and lowest for {ends[1]}. The median 90% "
+        f"band is {number(width, width)} wide. Bands hold for one state and action at a time, so "
+        "pairs near an extreme may well rank differently."
+    )
+    panels = bands.reward_panels(fitted, actions=_actions(fitted))
+    caption = (
+        "The reward with its 90% band. Any orange part is the floor, which would remain with "
+        f"unlimited data; the blue part is what more data can remove.{_which_actions(fitted)}"
+    )
+    figures = [Figure(panels, caption)]
+    if problem.coordinates is not None:
+        caption = "The reward of the most chosen action, and its uncertainty, state by state."
+        figures.insert(0, Figure(maps.map_panels(fitted), caption))
+    return Section("Reward", [sentence], figures)
+
+
+def policy(fitted: Fitted, band: Marginals) -> Section:
+    problem, visits = fitted.problem, fitted.model.visits
+    panels = bands.policy_panels(fitted, band, actions=_actions(fitted))
+    if fitted.demos is None:
+        sentence = "The policy was given, and is taken as exact."
+        return Section(
+            "Policy", [sentence], [Figure(panels, f"The policy.{_which_actions(fitted)}")]
+        )
+    states, best = np.arange(problem.n_states), band.mean.argmax(axis=1)
+    rivals = band.quantiles[1].copy()
+    rivals[states, best] = 0
+    choosing = problem.available.sum(axis=1) > 1
+    clear = (band.quantiles[0][states, best] > rivals.max(axis=1)) & choosing
+    shares = fitted.model.counts.sum(axis=0) / visits.sum()
+    sentence = (
+        f"The most common action is {quoted(problem.actions[shares.argmax()])}, with "
+        f"{percent(shares.max())} of the choices. In {clear.sum():,} of the "
+        f"{counted(choosing.sum(), 'state')} that offer a choice, one action is clearly the most "
+        "likely: its band lies above all the others'. Where a state has few choices, its estimate "
+        "leans on the features and on other states, so it need not follow the observed frequency."
+    )
+    caption = (
+        "The probability of choosing an action. The MLE policy is each state's own frequency, "
+        f"slightly smoothed.{_which_actions(fitted)}"
+    )
+    return Section("Policy", [sentence], [Figure(panels, caption)])
+
+
+def residual(fitted: Fitted, check: Check | None) -> Section:
+    title, problem, model = "What the features leave unexplained", fitted.problem, fitted.model
+    verdict = [] if check is None else [check.finding]
+    findings = verdict if check is None or check.passed else []
+    if not model.priors.has_residual:
+        sentence = "This fit assumes that the features explain the whole reward."
+        return Section(title, [sentence, *verdict], findings=findings)
+    scales, band = summarise(fitted, "residual_scale", 0.9), fitted.band("reward")
+    explained = model.explained(fitted.band("coefficients").mean)
+    variance = (scales["mean"] ** 2 + scales["sd"] ** 2).to_numpy()
+    size = np.sqrt(variance[0] + variance[1] * np.mean(1 / model.priors.weights[problem.available]))
+    sentence = (
+        "The residual is the part of the reward that no feature accounts for. It has a term that "
+        "a state's actions share and a term for each action, and its typical size is "
+        f"{number(size, size)}. "
+    )
+    if model.n_features:
+        spread = explained[problem.available].std()
+        sentence += (
+            f"The features' part varies with a standard deviation of {number(spread, spread)}."
+        )
+    else:
+        sentence += "This fit has no features, so the residual is the whole reward."
+    shown = band_columns(scales).set_axis(pd.Index(["by state", "by action"], name="term"))
+    shown["scale is"] = np.where(model.priors.learnt, "learnt", "fixed")
+    tables, figures = [Table(shown, "The standard deviation of each term of the residual.")], []
+    if check is not None and not check.passed:
+        left = (band.mean - explained) * problem.available
+        tables.append(_largest(fitted, left))
+        if problem.coordinates is not None:
+            offered = np.where(problem.is_terminal, np.nan, problem.available.sum(axis=1))
+            values = left.sum(axis=1) / offered
+            panel = partial(
+                maps.draw_map, problem, values, "Unexplained reward", "reward", "signed"
+            )
+            caption = "The mean residual of each state. A pattern here suggests a missing feature."
+            figures.append(Figure([panel], caption))
+    return Section(title, [sentence, *verdict], figures, tables, findings)
+
+
+def _largest(fitted: Fitted, left: np.ndarray) -> Table:
+    problem = fitted.problem
+    actions = np.abs(left).argmax(axis=1)
+    states = np.argsort(-np.abs(left).max(axis=1), kind="stable")
+    states = states[~problem.is_terminal[states]][:FEW_ROWS]
+    columns = {
+        "action": [label(problem.actions[action]) for action in actions[states]],
+        "mean residual": left[states, actions[states]],
+        "choices in the state": [f"{count:,.0f}" for count in fitted.model.visits[states]],
+    }
+    frame = pd.DataFrame(columns, problem.states.to_flat_index()[states].rename("state"))
+    return Table(frame, "The states that the features miss most. What they share may be a feature.")
+
+
+def _actions(fitted: Fitted) -> pd.Index:
+    """Where there are maps too, two actions are enough to show what the bands are like."""
+    most = bands.MOST_ACTIONS if fitted.problem.coordinates is None else 2
+    return fitted.problem.actions[bands.leading_actions(fitted, most)]
+
+
+def _which_actions(fitted: Fitted) -> str:
+    shown, count = len(_actions(fitted)), fitted.problem.n_actions
+    return f" These are the {shown} most chosen of the {count:,} actions." * (shown < count)

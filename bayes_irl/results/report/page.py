@@ -1,0 +1,88 @@
+"""Sections of sentences, figures and tables, and the one HTML file that holds them."""
+
+import base64
+import platform
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+import jinja2
+import pandas as pd
+
+from bayes_irl.results.files import write_atomically
+from bayes_irl.results.plots.canvas import Panel, to_svg
+from bayes_irl.results.wording import label, number
+
+PACKAGES = ("bayes-irl", "numpy", "scipy", "pandas", "jax", "numpyro", "arviz")
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Each panel is a function that fills one Matplotlib Axes. They are set two to a row."""
+
+    panels: Sequence[Panel]
+    caption: str
+
+
+@dataclass(frozen=True)
+class Table:
+    """The index heads the rows, and floats get three digits. `prose` sets the cells flush left."""
+
+    frame: pd.DataFrame
+    caption: str
+    prose: bool = False
+
+
+@dataclass(frozen=True)
+class Section:
+    """All text is plain and is escaped, except that `backticks` in a warning mark code.
+
+    Each of the `sentences` is a paragraph. The `findings` also stand in the list that opens the
+    page, and the `warnings` in the box under it.
+    """
+
+    title: str
+    sentences: Sequence[str] = ()
+    figures: Sequence[Figure] = ()
+    tables: Sequence[Table] = ()
+    findings: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+
+
+def write_page(path: Any, title: str, subtitle: str, sections: Sequence[Section]) -> None:
+    """Write a page that runs no script and makes no request."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"image": _image, "cell": _cell, "label": label}
+    page = environment.get_template("page.html.jinja").render(
+        title=title,
+        subtitle=subtitle,
+        sections=sections,
+        findings=[each for section in sections for each in section.findings],
+        warnings=[each for section in sections for each in section.warnings],
+    )
+    write_atomically(path, page.encode(errors="replace"))
+
+
+def settings_section(facts: dict[str, str], sentences: Sequence[str] = ()) -> Section:
+    """The closing section: `facts`, and the versions that are installed."""
+    versions = [f"Python {platform.python_version()}"]
+    versions += [f"{name} {version(name)}" for name in PACKAGES]
+    frame = pd.Series(facts | {"Versions": ", ".join(versions)}).rename_axis("setting")
+    table = Table(frame.to_frame("value"), "What it takes to repeat this fit.", prose=True)
+    return Section("Settings", sentences, tables=[table])
+
+
+def _image(panel: Panel) -> str:
+    # As an image, an SVG can run no script, and its ids cannot clash with another's.
+    return "data:image/svg+xml;base64," + base64.b64encode(to_svg(panel)).decode()
+
+
+def _cell(value: Any) -> str:
+    return number(value) if isinstance(value, float) else str(value)

@@ -1,0 +1,144 @@
+"""How well choices that were held out are predicted."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayes_irl.inference.model import Model
+from bayes_irl.inference.policy import FLOOR, PENALTY, tabular_policy
+from bayes_irl.numerics.progress import progress_bar
+from bayes_irl.problem.demonstrations import Demonstrations
+from bayes_irl.problem.mdp import DecisionProblem
+from bayes_irl.results.fitted import Fitted
+from bayes_irl.results.refits import refit, require_log, with_few_draws
+
+PREDICTORS = pd.Index(["posterior", "mle", "uniform"], name="predictor")
+
+
+class Rows(NamedTuple):
+    """The rows of a log that hold a choice, in the log's order."""
+
+    pair: np.ndarray
+    count: np.ndarray
+    episode: np.ndarray | None
+    follows: np.ndarray  # whether the row before is the step before, in the same episode
+
+    @classmethod
+    def of(cls, demos: Demonstrations, problem: DecisionProblem) -> "Rows":
+        frame, columns = demos.to_frame(), demos.columns
+        pair, _ = demos.check_choices(problem.states, problem.actions, problem.available)
+        count = frame["count"].to_numpy() if "count" in columns else np.ones(len(frame))
+        chosen = frame[np.atleast_1d(columns["action"])[0]].notna().to_numpy() & (count > 0)
+        episode = pd.factorize(frame["episode"])[0] if "episode" in columns else None
+        follows = np.roll(chosen, 1) & ("step" in columns)
+        follows &= np.diff(np.zeros(len(frame)) if episode is None else episode, prepend=-1) == 0
+        episode = None if episode is None else episode[chosen]
+        return cls(pair[chosen], count[chosen], episode, follows[chosen])
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Scores of independent units: episodes, or rows where the log has no several episodes."""
+
+    scores: np.ndarray  # (predictors, units): the mean log probability of a unit's choices
+    choices: np.ndarray  # (units,)
+    by_episode: bool
+    forecasts: np.ndarray  # (3, pairs): predicted probability, times on offer, times chosen
+
+    def mean(self, values: np.ndarray) -> tuple[float, float]:
+        """The mean per choice of a value for each unit, and its standard error."""
+        total = self.choices.sum()
+        mean = self.choices @ values / total
+        # An episode's choices rise and fall together, and a row's repeats do not.
+        weights, units = (
+            (self.choices**2, len(values)) if self.by_episode else (self.choices, total)
+        )
+        variance = weights @ (values - mean) ** 2 * units / (units - 1) if units > 1 else np.nan
+        return float(mean), float(np.sqrt(variance) / total)
+
+    def table(self) -> pd.DataFrame:
+        rows = [(*self.mean(each), *self.mean(each - self.scores[0])) for each in self.scores]
+        return pd.DataFrame(rows, PREDICTORS, ["score", "se", "difference", "difference_se"])
+
+
+def score_rows(
+    problem: DecisionProblem, policy: np.ndarray, trained: np.ndarray, rows: Rows, by_episode: bool
+) -> HeldOut:
+    """Score `rows` under `policy`, under the policy `trained` on counts, and by uniform choice."""
+    available = problem.available
+    uniform = available / np.maximum(available.sum(axis=1, keepdims=True), 1)
+    units = rows.episode if by_episode and rows.episode is not None else rows.pair
+    units = np.unique(units, return_inverse=True)[1]
+    choices = np.bincount(units, rows.count)
+    scores = [
+        np.bincount(units, rows.count * np.log(np.maximum(each.ravel()[rows.pair], 1e-300)))
+        for each in (policy, trained, uniform)
+    ]
+    counts = np.bincount(rows.pair, rows.count, available.size).reshape(available.shape)
+    offered = counts.sum(axis=1, keepdims=True) * available * (uniform < 1)
+    forecasts = np.array([policy, offered, counts])[:, offered > 0]
+    return HeldOut(np.array(scores) / choices, choices, by_episode, forecasts)
+
+
+def score_log(fitted: Fitted, demos: Demonstrations) -> HeldOut:
+    demos.counts(fitted.problem)
+    rows, policy = Rows.of(demos, fitted.problem), fitted.band("policy").mean
+    return score_rows(fitted.problem, policy, fitted.mle_policy, rows, _has_episodes(rows))
+
+
+def cross_validate(
+    fitted: Fitted, folds: int, seed: int, model: Model | None = None, used: int | None = None
+) -> HeldOut:
+    """Refit `model`, by default the fit's own, without each of the first `used` folds."""
+    demos, problem = require_log(fitted, "Cross-validation"), fitted.problem
+    model = fitted.model if model is None else model
+    splits, parts = demos.folds(folds, seed)[:used], []
+    by_episode = _has_episodes(Rows.of(demos, problem))
+    with progress_bar("Cross-validating", len(splits), "folds", fitted.progress) as bar:
+        for _, test in splits:
+            rows = Rows.of(test, problem)
+            held = np.bincount(rows.pair, rows.count, model.counts.size)
+            counts = np.maximum(model.counts - held.reshape(model.counts.shape), 0)
+            policy = _mean_policy(refit(fitted, replace(model, counts=counts)))
+            mle = tabular_policy(counts, problem.available, PENALTY, FLOOR)
+            parts.append(score_rows(problem, policy, mle, rows, by_episode))
+            bar.update()
+    scores, choices, forecasts = (
+        np.concatenate([getattr(part, name) for part in parts], axis=-1)
+        for name in ("scores", "choices", "forecasts")
+    )
+    return HeldOut(scores, choices, by_episode, forecasts)
+
+
+def usable_folds(demos: Demonstrations, problem: DecisionProblem, wanted: int = 5) -> int:
+    """As many of the `wanted` folds as the log can fill."""
+    rows = Rows.of(demos, problem)
+    by_episode = rows.episode is not None and _has_episodes(rows)
+    return min(wanted, len(np.unique(np.asarray(rows.episode))) if by_episode else len(demos))
+
+
+def caveats(fitted: Fitted) -> list[str]:
+    """How the refits behind a cross-validation differ from fitting each fold afresh."""
+    notes = []
+    if fitted.model.uncertainty is not None:
+        notes.append(
+            "The folds share the dynamics, which were estimated from the whole log. Only the "
+            "choices are held out."
+        )
+    if fitted.method == "nuts":
+        notes.append("The folds were fitted in closed form, not by NUTS.")
+    return notes
+
+
+def _mean_policy(fitted: Fitted) -> np.ndarray:
+    mixture = fitted.result.approximation
+    if not mixture.shape.is_gaussian:
+        return with_few_draws(fitted).band("policy").mean
+    # Each Gaussian is linearised at its mean policy, which spares a pass over the draws.
+    return np.tensordot(mixture.weights.ravel(), [each.policy for each in mixture.components], 1)
+
+
+def _has_episodes(rows: Rows) -> bool:
+    return rows.episode is not None and bool(np.ptp(rows.episode) > 0)
