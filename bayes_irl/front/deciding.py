@@ -18,7 +18,6 @@ from bayes_irl.results.fitted import Fitted
 # Each draw costs several solves, so by default large problems use fewer.
 SOLVED_PAIRS = 2_000_000
 FEWEST_DEFAULT_DRAWS = 200
-MOST_STRANDED = 0.05
 
 
 class Deciding:
@@ -156,15 +155,7 @@ class Deciding:
         if regularization is None:
             regularization = default_regularization(counts, problem.temperature)
         solution, behaviour = improve(fitted.result, problem, start, regularization, max_ratio)
-        if solution.coverage.stranded > MOST_STRANDED:
-            warnings.warn(
-                f"{solution.coverage.stranded:.0%} of the new policy's flow reaches states where "
-                "the log shows too few choices to carry it. The band on the gain allows for that, "
-                "but the policy may be poor. Collect more data, or raise `max_ratio` if it is set.",
-                FitWarning,
-                stacklevel=2,
-            )
-        return Improvement(
+        better = Improvement(
             fitted,
             solution,
             behaviour,
@@ -174,6 +165,15 @@ class Deciding:
             regularization=regularization,
             max_ratio=max_ratio,
         )
+        if better.is_thinly_covered:
+            warnings.warn(
+                f"{better.coverage.stranded:.0%} of the new policy's flow reaches states where "
+                "the log shows too few choices to carry it. The band on the gain allows for that, "
+                "but the policy may be poor. Collect more data, or raise `max_ratio` if it is set.",
+                FitWarning,
+                stacklevel=2,
+            )
+        return better
 
     def _start(self, initial: Any) -> np.ndarray:
         """By default the episodes' first states, or failing that the logged ones, or all alike."""

@@ -13,6 +13,7 @@ from bayes_irl.front.arguments import require_count, require_demonstrations
 from bayes_irl.inference.evidence import log_evidence, why_no_evidence
 from bayes_irl.results import contrasts, scores
 from bayes_irl.results.checks import Checks
+from bayes_irl.results.decisions import Counterfactual, Improvement
 from bayes_irl.results.files import write_csv
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.notebook import posterior_html
@@ -203,16 +204,21 @@ class Examining:
         *,
         title: str = "The reward behind the choices",
         sensitivity: Sensitivity | None = None,
+        counterfactual: Counterfactual | None = None,
+        improvement: Improvement | None = None,
         sections: Sequence["Section"] = (),
     ) -> None:
         """Write the findings, plots and checks as one self-contained HTML file.
 
-        Pass the result of `sensitivity()` to include it, and any `sections` of your own.
+        Pass the results of `sensitivity()`, `counterfactual(...)` and `improve_policy()` to include
+        them, and any `sections` of your own.
         """
+        from bayes_irl.results.report.decisions import decision_sections
         from bayes_irl.results.report.finite import write_report
 
         if not isinstance(sensitivity, Sensitivity | None):
             raise InputError("`sensitivity` must be the result of `posterior.sensitivity()`.")
+        sections = [*decision_sections(self._fitted, counterfactual, improvement), *sections]
         write_report(path, self._checks, self.trouble, title, sensitivity, sections)
 
     def _repr_html_(self) -> str:

@@ -1,7 +1,7 @@
 """The results of asking "what if?", "what is it worth?" and "can we do better?"."""
 
 import textwrap
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,8 +12,12 @@ from bayes_irl.problem.labels import listing
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.outcomes import COUNTED, Outcomes
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 WIDTH = 100
 MOST_ROWS = 12
+MOST_STRANDED = 0.05
 
 
 class Counterfactual(Outcomes):
@@ -29,9 +33,15 @@ class Counterfactual(Outcomes):
         self.changes = changes
 
     def largest_changes(self, count: int = 10, prob: float = 0.9) -> pd.DataFrame:
-        """The rows of `summary("policy_change")` whose mean is furthest from 0."""
+        """From `summary("policy_change")`, the most changed action of the most changed states."""
         table = self.summary("policy_change", prob)
-        return table.iloc[np.argsort(-table["mean"].abs().to_numpy(), kind="stable")[:count]]
+        sizes = table["mean"].abs().to_numpy().reshape(self.mdp.available.shape)
+        states = np.argsort(-sizes.max(axis=1), kind="stable")[:count]
+        return table.iloc[states * self.mdp.n_actions + sizes[states].argmax(axis=1)]
+
+    def plot(self, entropy: bool = False) -> "Figure":
+        """The draws of the change in value, beside the long-run action rates."""
+        return _plotted(self, "changed", entropy)
 
     def __repr__(self) -> str:
         shares = self.floor_share
@@ -62,6 +72,10 @@ class PolicyValue(Outcomes):
     def summary(self, name: str | None = None, prob: float = 0.9) -> pd.DataFrame:
         """As `Outcomes.summary`. The default is the value, or the difference of two."""
         return super().summary(self._headline if name is None else name, prob)
+
+    def plot(self, entropy: bool = False) -> "Figure":
+        """The draws of the value or its change, beside the long-run action rates."""
+        return _plotted(self, "the policy", entropy)
 
     def __repr__(self) -> str:
         title = "Value" if self._headline == "value" else "Difference in value"
@@ -126,6 +140,11 @@ class Improvement(PolicyValue):
         """The states, other than terminal ones, in which the log shows no action."""
         return self.mdp.states[self.coverage.uncovered]
 
+    @property
+    def is_thinly_covered(self) -> bool:
+        """Whether over 5% of the flow reaches states where the log cannot guide it."""
+        return self.coverage.stranded > MOST_STRANDED
+
     def to_frame(self) -> pd.DataFrame:
         """A row for each pair, with its `policy`, `behaviour`, `ratio` and logged `count`."""
         columns = {"policy": self.policy, "behaviour": self.behaviour, "ratio": self.ratio}
@@ -171,6 +190,12 @@ def rates_table(outcomes: Outcomes) -> pd.DataFrame:
         before = table["mean"] - outcomes.summary("action_rates_change")["mean"]
         table.insert(0, "baseline", before)
     return table
+
+
+def _plotted(outcomes: Outcomes, subject: str, entropy: bool) -> "Figure":
+    from bayes_irl.results.plots import canvas, decisions
+
+    return canvas.show(decisions.outcome_panels(outcomes, subject, entropy))
 
 
 def _printed(

@@ -78,6 +78,9 @@ class Outcomes:
             values[positions] = answers[name]
         return values
 
+    def is_from(self, fitted: Fitted) -> bool:
+        return fitted is self._fitted
+
     @cached_property
     def floor_share(self) -> pd.Series:
         """For each quantity, the share of its bands' total width that no data could remove."""

@@ -5,6 +5,7 @@ from scipy.special import entr, logsumexp
 
 import bayes_irl as birl
 from bayes_irl.results import outcomes
+from bayes_irl.results.wording import number
 
 S, A, DRAWS, TEMPERATURE = 6, 3, 40, 2.0
 START = np.arange(1, S + 1) / np.arange(1, S + 1).sum()
@@ -278,3 +279,18 @@ def test_the_demand_for_engines_falls_with_their_cost(real_data):
     assert dearer.summary("action_rates_change").loc["replace", "upper"] < 0
     # An engine runs about 90 months. The log, which starts with young engines, shows fewer changes.
     assert 33 / 4292 < now["lower"] < 1 / 90 < now["upper"]
+
+
+def test_the_report_tells_of_the_decisions_and_keeps_labels_as_text(tmp_path):
+    hostile = "<script>$a_$"
+    mdp = birl.MDP(random_moves(1), 0.9, actions=[hostile, "run", "rest"])
+    demos = mdp.simulate(mdp.solve(SHIFT).policy, 40, 20)
+    fit = birl.fit(demos, mdp, {hostile: SHIFT}, residual=None, draws=20)
+    better, what_if = fit.improve_policy(), fit.counterfactual(available={hostile: False})
+    fit.report(tmp_path / "report.html", improvement=better, counterfactual=what_if)
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert f"gains {number(better.gain['mean'], better.gain['sd'])} (90% band" in page
+    assert "(6 pairs ruled out), the long-run share of “&lt;script&gt;$a_$”" in page
+    assert "<script>" not in page
+    with pytest.raises(birl.InputError, match="this posterior's `improve_policy"):
+        fit.report(tmp_path / "other.html", improvement=what_if)
