@@ -11,15 +11,14 @@ import pandas as pd
 from scipy import ndimage, signal
 from scipy.special import logsumexp, softmax
 
-DISCOUNT = 0.9
-NOISE = 0.35
 EDGE = 4.0
 
 
 class Problem:
     """A drifting, noisy point that each action pushes. `pushes` is (A, d)."""
 
-    def __init__(self, pushes, reward, points):
+    def __init__(self, pushes, reward, points, *, discount=0.9, noise=0.35, pace=1.0):
+        self.discount, self.noise, self.pace = discount, noise, pace
         self.pushes, self.reward = np.asarray(pushes, dtype=float), reward
         self.n_actions, self.dimension = self.pushes.shape
         self.axis = np.linspace(-EDGE, EDGE, points)
@@ -29,16 +28,16 @@ class Problem:
     def mean_step(self, states):
         """(n, A, d). In two dimensions each coordinate swings the other."""
         swing = 0.25 * np.sin(1.5 * states[:, ::-1]) * [1, -1][: self.dimension]
-        return (0.65 * states + swing)[:, None] + self.pushes
+        return states[:, None] + self.pace * ((swing - 0.35 * states)[:, None] + self.pushes)
 
     def step(self, states, action, rng):
         means = self.mean_step(states)[np.arange(len(states)), action]
-        return means + NOISE * rng.standard_normal(states.shape)
+        return means + self.noise * rng.standard_normal(states.shape)
 
     @cached_property
     def transitions(self):
         """(S, A, S): the trapezoid rule, which converges very fast on a Gaussian."""
-        offsets = (self.axis - self.mean_step(self.grid)[..., None]) / NOISE
+        offsets = (self.axis - self.mean_step(self.grid)[..., None]) / self.noise
         factors = np.moveaxis(softmax(-(offsets**2) / 2, axis=-1), 2, 0)
         joint = reduce(lambda x, y: x[..., :, None] * y[..., None, :], factors)
         return joint.reshape(len(self.grid), self.n_actions, -1)
@@ -46,8 +45,8 @@ class Problem:
     @cached_property
     def log_policy(self):
         reward, value = self.reward(self.grid), np.zeros(len(self.grid))
-        for _ in range(60):
-            q = reward + DISCOUNT * self.transitions @ value
+        for _ in range(round(8 / (1 - self.discount))):
+            q = reward + self.discount * self.transitions @ value
             value = logsumexp(q, axis=1)
         return q - value[:, None]
 
@@ -57,14 +56,14 @@ class Problem:
         policy = np.exp(self.log_policy)
         chain = np.einsum("sa,sat->st", policy, self.transitions)
         share = np.full(len(chain), 1 / len(chain))
-        for _ in range(100):
+        for _ in range(round(100 / self.pace)):
             share = share @ chain
         return share[:, None] * policy
 
     def least_squares(self, features=()):
         """The least-squares reward (S, A) under `visits`, and its coefficients."""
         size = len(self.grid)
-        shaping = (np.eye(size)[:, None] - DISCOUNT * self.transitions).reshape(-1, size)
+        shaping = (np.eye(size)[:, None] - self.discount * self.transitions).reshape(-1, size)
         shape = (size, self.n_actions)
         columns = [
             -np.broadcast_to(f(self.grid).reshape(size, -1), shape).ravel() for f in features
@@ -95,13 +94,13 @@ class Problem:
 
     def episodes(self, steps, rng, length=100):
         """States (episodes, length + 1, d) and actions (episodes, length), after a warm-up."""
-        log_policy = self.spline(self.log_policy)
+        log_policy, warm_up = self.spline(self.log_policy), round(30 / self.pace)
         states, actions = [np.zeros((steps // length, self.dimension))], []
-        for _ in range(length + 30):
+        for _ in range(length + warm_up):
             logits = log_policy(states[-1])
             actions.append((logits + rng.gumbel(size=logits.shape)).argmax(axis=1))
             states.append(self.step(states[-1], actions[-1], rng))
-        return np.stack(states[30:], axis=1), np.stack(actions[30:], axis=1)
+        return np.stack(states[warm_up:], axis=1), np.stack(actions[warm_up:], axis=1)
 
 
 class Twin:
@@ -154,7 +153,7 @@ FEATURES = {"distance": distance, "effort": effort, "bump": bump}
 COEFFICIENTS = np.array([-1.0, -0.5, 2.0])
 
 
-def steering(dimension, residual=lambda states: 0.0):
+def steering(dimension, residual=lambda states: 0.0, **options):
     """Three actions: rest or one of two pushes. The reward is in `FEATURES`, plus `residual`."""
 
     def reward(states):
@@ -162,8 +161,8 @@ def steering(dimension, residual=lambda states: 0.0):
         return on_state[:, None] + COEFFICIENTS[1] * effort(states) + residual(states)
 
     if dimension == 1:
-        return Problem([[0.0], [-0.5], [0.5]], reward, points=201)
-    return Problem([[0.0, 0.0], [0.5, -0.3], [-0.3, 0.5]], reward, points=37)
+        return Problem([[0.0], [-0.5], [0.5]], reward, points=201, **options)
+    return Problem([[0.0, 0.0], [0.5, -0.3], [-0.3, 0.5]], reward, points=37, **options)
 
 
 def random_residual(dimension, rng, scale=0.3):

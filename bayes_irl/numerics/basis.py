@@ -49,6 +49,9 @@ class Basis:
         """The columns (n, size) at states (n, d)."""
         kernels = matern(cdist(self.scaled(states), self.knots) / self._width)
         columns = kernels @ self.mixing[:-1] + self.mixing[-1]
+        # Past the outermost knots the rough columns would swing to many times their size.
+        limit = 2 * np.abs(self.at_knots).max(axis=0)
+        np.clip(columns, -limit, limit, out=columns)
         if self.extra is None or self.extra_mixing is None:
             return columns
         extra = self.extra(states) @ self.extra_mixing[:-1] + self.extra_mixing[-1]

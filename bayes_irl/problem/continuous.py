@@ -65,12 +65,15 @@ class ContinuousMDP:
             )
         self.simulator, self.terminal, self.basis = simulator, terminal, basis
 
-    def __repr__(self) -> str:
+    def describe(self) -> str:
         source = "the log" if self.simulator is None else "a simulator"
         return (
-            f"ContinuousMDP({self.n_actions} actions, discount {self.discount:.10g}, "
-            f"temperature {self.temperature:g}, dynamics from {source})"
+            f"{self.n_actions} actions, discount {self.discount:.10g}, "
+            f"temperature {self.temperature:g}, dynamics from {source}"
         )
+
+    def __repr__(self) -> str:
+        return f"ContinuousMDP({self.describe()})"
 
     def is_terminal(self, states: np.ndarray) -> np.ndarray:
         """Whether each of the states (n, d) ends an episode."""

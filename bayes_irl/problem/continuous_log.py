@@ -116,8 +116,7 @@ class ContinuousLog:
 def _numbers(log: Log) -> tuple[pd.Index, np.ndarray]:
     """The names of the state columns, and the distinct states (S, d)."""
     labels = log.states
-    unnamed = ["state"] if labels.nlevels == 1 else [f"state_{i}" for i in range(labels.nlevels)]
-    names = [unnamed[level] if name is None else name for level, name in enumerate(labels.names)]
+    names = [log.state_name] if labels.nlevels == 1 else list(labels.names)
     states = np.empty((len(labels), len(names)))
     for level, name in enumerate(names):
         values = labels.get_level_values(level)
@@ -129,6 +128,6 @@ def _numbers(log: Log) -> tuple[pd.Index, np.ndarray]:
                 row, where = log.where(faulty[codes])
                 raise InputError(
                     f"{where}: the state column {show(name)} holds {show(values[codes[row]])}, but "
-                    "a ContinuousMDP needs finite numbers. Correct it, or code categories as 0 and 1."
+                    "a ContinuousMDP needs finite numbers. Correct it, or code categories as 0/1."
                 )
     return pd.Index(names), states

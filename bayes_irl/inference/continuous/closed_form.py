@@ -11,10 +11,9 @@ import numpy as np
 from scipy.linalg import eigh, solve_triangular
 
 from bayes_irl.inference.continuous.design import Design, Expansion
-from bayes_irl.inference.continuous.dynamics import NextColumns
+from bayes_irl.inference.continuous.dynamics import Dynamics
 from bayes_irl.inference.continuous.gaussian import Gaussian, Priors
 from bayes_irl.inference.continuous.scales import ScaleSampler, Weighed
-from bayes_irl.numerics.basis import covariance_root
 
 _ROUNDS = 40
 _ADAPTIVE_ROUNDS = 10
@@ -25,23 +24,8 @@ _LEAST_SIGNAL_TO_NOISE = 5.0
 @dataclass(frozen=True)
 class Model:
     design: Design
-    dynamics: list[NextColumns]  # by action; empty where the discount is 0
-    discount: float
+    dynamics: Dynamics
     priors: Priors
-
-    def lookahead(self) -> np.ndarray:
-        """(p, m): from a potential to its discounted expectation after each action."""
-        matrix = np.zeros((self.design.size, self.design.basis.size))
-        for action, step in enumerate(self.dynamics):
-            matrix[self.design.part(action)] = self.discount * step.matrix
-        return matrix
-
-    def error_roots(self, potential: np.ndarray) -> np.ndarray:
-        """(A, m, m): roots of the covariance of the error in `lookahead() @ potential`."""
-        roots = np.zeros((self.design.n_actions, len(potential), len(potential)))
-        for action, step in enumerate(self.dynamics):
-            roots[action] = self.discount * covariance_root(step.error_covariance(potential))
-        return roots
 
 
 class Linearised:
@@ -49,7 +33,7 @@ class Linearised:
 
     def __init__(self, model: Model, q: np.ndarray, expansion: Expansion):
         self.model, self.q, self.expansion = model, q, expansion
-        self.lookahead = model.lookahead()
+        self.lookahead = model.dynamics.lookahead(model.design)
         self.bellman = np.eye(self.lookahead.shape[1]) - expansion.value_slope @ self.lookahead
         self.slope = np.linalg.solve(self.bellman, expansion.value_slope)
         self.offset = np.linalg.solve(self.bellman, expansion.value_offset)
@@ -96,9 +80,11 @@ def find_peak(model: Model, q: np.ndarray, rng: np.random.Generator) -> Peak:
     potential = np.zeros(design.basis.size)
     longest, last_step = 1.0, np.zeros(design.size)
     for round_ in range(_ROUNDS):
-        expansion = design.expand(q, value=bool(model.dynamics or model.priors.potential))
+        expansion = design.expand(
+            q, value=bool(model.dynamics.steps or design.n_features or model.priors.potential)
+        )
         linear = Linearised(model, q, expansion)
-        error_roots = model.error_roots(potential)
+        error_roots = model.dynamics.error_roots(design, potential)
         adapt = round_ < _ADAPTIVE_ROUNDS
         gaussian = linear.gaussian(error_roots, expansion.gradient)
         weighed = sampler.weigh(gaussian, adapt)
@@ -156,17 +142,18 @@ def blind_directions(peak: Peak) -> np.ndarray:
     """
     model = peak.linear.model
     count = model.design.n_features
-    if not (count and model.dynamics):
-        return np.zeros((count, 0))
+    if not count:
+        return np.zeros((0, 0))
     part = peak.gaussian.given(peak.weighed.scales[peak.weighed.weights.argmax()])
     noise = sum(
         step.noise_products(
             peak.linear.slope[:, :count].T, solve_triangular(part.factor, loading, lower=True)
         )
-        for step, loading in zip(model.dynamics, part.model.on_errors, strict=True)
+        for step, loading in zip(model.dynamics.steps, part.model.on_errors, strict=False)
     )
     precision = model.priors.coefficient_precision
-    noise = model.discount**2 * noise + 1e-3 * precision
+    noise = model.dynamics.discount**2 * noise + 1e-7 * precision
+    noise += 1e-12 * np.diag(np.diag(part.information))
     # Single features come first: a search over combinations would blur them with the others.
     alone = np.diag(part.information) < _LEAST_SIGNAL_TO_NOISE * np.diag(noise)
     rest = np.eye(count)[:, ~alone]

@@ -4,7 +4,7 @@ A function of state and action is a vector: K feature coefficients, then for eac
 coefficients of the basis. Q, the reward and the least-squares reward are all held that way.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -18,7 +18,9 @@ from bayes_irl.problem.continuous import StateFunction
 from bayes_irl.problem.continuous_log import Choices, thin
 
 BLOCK_ROWS = 4096
-_CACHE_BYTES = 1.5e9
+_CACHE_BYTES = 1.0e9
+
+Tick = Callable[[int], object]
 
 
 class Block(NamedTuple):
@@ -40,8 +42,14 @@ class Expansion:
 class Design:
     """The logged choices with the basis and the features (n, d) -> (n, A, K) evaluated there."""
 
-    def __init__(self, choices: Choices, basis: Basis, features: StateFunction | None = None):
-        self.choices, self.basis, self.features = choices, basis, features
+    def __init__(
+        self,
+        choices: Choices,
+        basis: Basis,
+        features: StateFunction | None = None,
+        tick: Tick = lambda count: None,
+    ):
+        self.choices, self.basis, self.features, self.tick = choices, basis, features, tick
         self.n_actions = choices.n_actions
         self.n_features = 0 if features is None else features(choices.states[:2]).shape[2]
         self.size = self.n_features + self.n_actions * basis.size
@@ -79,6 +87,7 @@ class Design:
                 if rows.stop * columns.shape[1] * columns.itemsize < _CACHE_BYTES:
                     self._cache[start] = columns
             yield Block(rows, columns)
+        self.tick(1)
 
     def values(self, block: Block, vector: np.ndarray) -> np.ndarray:
         """A function's values (n, A) in a block."""
@@ -159,6 +168,17 @@ class Design:
     def typical_change(self, step: np.ndarray) -> float:
         """The root mean square change that a step in Q makes to the centred logits."""
         return float(np.sqrt(self.values(self.sample, step).var(axis=1).mean()))
+
+
+def evaluate(
+    basis: Basis, vectors: np.ndarray, states: np.ndarray, features: np.ndarray | None = None
+) -> np.ndarray:
+    """Functions (J, p) at states (n, d) that have `features` (n, A, K), as (n, A, J)."""
+    count = 0 if features is None else features.shape[2]
+    by_action = vectors[:, count:].reshape(len(vectors), -1, basis.size).transpose(1, 2, 0)
+    blocks = np.split(states, range(BLOCK_ROWS, len(states), BLOCK_ROWS))
+    values = np.concatenate([(basis(block) @ by_action).transpose(1, 0, 2) for block in blocks])
+    return values if features is None else values + features @ vectors[:, :count].T
 
 
 def weighted_gram(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:

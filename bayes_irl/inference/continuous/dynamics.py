@@ -11,11 +11,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayes_irl.inference.continuous.design import BLOCK_ROWS
+from bayes_irl.inference.continuous.design import BLOCK_ROWS, Design
 from bayes_irl.numerics.basis import Basis, covariance_root
 from bayes_irl.problem.continuous_log import Moves, thin
 
 _SAMPLE_ROWS = 5000
+_ALLOWED_DEVIANCE = 3.0
+_CLEAR_SIGNAL = 16.0  # a squared t statistic
 _SIGNAL_TO_NOISE = np.geomspace(1e-4, 1e8, 37)
 
 
@@ -55,6 +57,26 @@ class NextColumns:
         return influence.T @ influence + np.diag(rotated**2 @ self.prior_share)
 
 
+@dataclass(frozen=True)
+class Dynamics:
+    steps: list[NextColumns]  # by action; empty where the discount is 0
+    discount: float
+
+    def lookahead(self, design: Design) -> np.ndarray:
+        """(p, m): from a potential to its discounted expectation after each action."""
+        matrix = np.zeros((design.size, design.basis.size))
+        for action, step in enumerate(self.steps):
+            matrix[design.part(action)] = self.discount * step.matrix
+        return matrix
+
+    def error_roots(self, design: Design, potential: np.ndarray) -> np.ndarray:
+        """(A, m, m): roots of the covariance of the error in `lookahead @ potential`."""
+        roots = np.zeros((design.n_actions, len(potential), len(potential)))
+        for action, step in enumerate(self.steps):
+            roots[action] = self.discount * covariance_root(step.error_covariance(potential))
+        return roots
+
+
 def regress(moves: Moves, basis: Basis) -> NextColumns:
     """Regress the basis at the next state, or zero where the episode ends, on the current one."""
     size = basis.size
@@ -70,12 +92,17 @@ def regress(moves: Moves, basis: Basis) -> NextColumns:
     cross -= total * np.outer(mean_now, mean_after)
     squares -= total * mean_after**2
 
-    # Shrink towards "a share of the column stays put": all for small steps, none for resets.
-    stays = np.clip(np.diag(cross) / (np.diag(gram) + 1e-9 * total + 1e-3), 0.0, 1.0)
-    squares += stays**2 * np.diag(gram) - 2 * stays * np.diag(cross)
-    cross -= gram * stays
-    # One imagined move of size 1 keeps a handful of moves from passing for certainty.
+    # One imagined small move keeps a handful of moves from passing for certainty.
     squares = np.maximum(squares, 0.0) + 1.0 / total
+
+    # Shrink towards "a share of the column stays put": all for small steps, none for resets.
+    spread = np.diag(gram) + 1e-9 * total
+    stays = np.clip(np.diag(cross) / spread, 0.0, 1.0)
+    removed = 2 * stays * np.diag(cross) - stays**2 * spread
+    is_real = removed * total > _CLEAR_SIGNAL * squares
+    squares = np.maximum(squares - removed * is_real, 1.0 / total)
+    stays *= is_real
+    cross -= gram * stays
 
     fits = [_shrink(gram, cross, squares, total, basis, length) for length in basis.lengths[1::3]]
     fits = fits or [_shrink(gram, cross, squares, total, basis, basis.lengths[0])]
@@ -83,8 +110,9 @@ def regress(moves: Moves, basis: Basis) -> NextColumns:
     matrix = directions @ (variances * (directions.T @ cross)) + np.diag(stays)
     matrix[0] += mean_after - mean_now @ matrix
 
-    # The intercept takes the place of the one direction that is constant over the states.
     prior_share = noise * variances**2 / ratio
+    prior_share[:, 0] *= moves.ended.any()  # otherwise a constant is known to stay one
+    # The intercept takes the place of the one direction that is constant over the states.
     directions[0] -= mean_now @ directions
     directions[:, 0] = np.eye(size)[0]
     variances[0], prior_share[0] = 1 / total, 0.0
@@ -114,7 +142,10 @@ def _shrink(
     unexplained = squares[:, None] - (directions.T @ cross).T ** 2 @ variances
     unexplained = np.maximum(unexplained, 1e-12 * squares[:, None])
     evidence = -total * np.log(unexplained) - np.log1p(np.outer(strengths, _SIGNAL_TO_NOISE)).sum(0)
-    best = evidence.argmax(axis=1)
+    # The least shrinkage that the data allow: at the peak itself a weak signal is often zeroed,
+    # and its error with it.
+    allowed = evidence > evidence.max(axis=1, keepdims=True) - _ALLOWED_DEVIANCE
+    best = len(_SIGNAL_TO_NOISE) - 1 - allowed[:, ::-1].argmax(axis=1)
     noise = unexplained[np.arange(len(best)), best] / total
     # Potentials are mostly made of the smooth columns, so those choose the length scale.
     importance = 1 / np.arange(1, len(best) + 1) ** 2

@@ -8,8 +8,9 @@ from scipy.special import logsumexp
 
 from bayes_irl.inference.continuous import closed_form
 from bayes_irl.inference.continuous.closed_form import Model, Peak, Sample
+from bayes_irl.inference.continuous.design import evaluate
 from bayes_irl.inference.continuous.least_squares import LeastSquares
-from bayes_irl.inference.continuous.policy import floored_log_policy
+from bayes_irl.inference.continuous.policy import SoftmaxPolicy, floored_log_policy
 from bayes_irl.numerics.basis import Basis
 from bayes_irl.problem.continuous import StateFunction
 
@@ -17,20 +18,22 @@ _FLOOR_DRAWS = 400
 
 
 @dataclass(frozen=True)
-class Fitted:
+class ContinuousDraws:
     """J draws at temperature 1, one chain after another. Functions are vectors of length p."""
 
     basis: Basis
     coefficients: np.ndarray  # (J, K)
     least_squares_coefficients: np.ndarray  # (J, K)
-    scales: np.ndarray  # (J, 2): state, action
+    residual_scale: np.ndarray  # (J, 2): state, action
     reward: np.ndarray  # (J, p)
     least_squares_reward: np.ndarray  # (J, p)
     q: np.ndarray  # (J, p)
     strays: np.ndarray  # (J, A + 1): standard normals that say where each draw strays to
     floor: np.ndarray  # (400, p): how the reward still varies when the policy is known
     mode: np.ndarray  # (K,)
-    mle: np.ndarray  # (p,): the logits of the penalised maximum-likelihood policy
+    mle: SoftmaxPolicy
+    unidentified: np.ndarray  # (K,) whether the log is blind to a combination with this feature
+    prior_distance: np.ndarray  # (K,): from the prior's mean to the posterior's, in prior sds
     prior_share: np.ndarray  # (K,): the posterior's variance over the prior's
     converged: bool
     chains: int = 1
@@ -57,35 +60,25 @@ class Fitted:
         return np.exp(floored_log_policy(values)) if name == "policy" else values
 
 
-def evaluate(
-    basis: Basis, vectors: np.ndarray, states: np.ndarray, features: np.ndarray
-) -> np.ndarray:
-    """Functions (J, p) at states (n, d) that have `features` (n, A, K), as (n, A, J)."""
-    count = features.shape[2]
-    by_action = vectors[:, count:].reshape(len(vectors), -1, basis.size).transpose(1, 2, 0)
-    return (basis(states) @ by_action).transpose(1, 0, 2) + features @ vectors[:, :count].T
-
-
 def fit_model(
     model: Model,
-    logits: Peak,
+    mle: SoftmaxPolicy,
     weights: StateFunction | None,
     draws: int,
     rng: np.random.Generator,
     sampler: Callable[[Peak], tuple[Sample, dict[str, np.ndarray]]] | None = None,
-) -> Fitted:
+) -> ContinuousDraws:
     """The posterior, by the closed form or else by `sampler`, starting from the fitted policy."""
     design, count = model.design, model.design.n_features
-    mle = np.r_[np.zeros(count), logits.q]
-    peak = closed_form.find_peak(model, mle, rng)
+    peak = closed_form.find_peak(model, np.r_[np.zeros(count), mle.logits], rng)
     sample, statistics = sampler(peak) if sampler else (closed_form.draw(peak, draws, rng), {})
     potential = peak.linear.expansion.value_slope @ peak.q + peak.linear.expansion.value_offset
     blind, prior = closed_form.blind_directions(peak), model.priors.coefficients
-    shaped = LeastSquares(model, peak.q, weights, blind=blind).draws(sample, potential, rng)
+    to_blind = model.priors.coefficient_precision @ blind
+    least_squares = LeastSquares(design, model.dynamics, peak.q, weights, blind=(blind, to_blind))
+    shaped = least_squares.draws(sample, potential, rng)
 
     # Where the log is blind, the prior's draws replace the fit's. They only add shaping.
-    to_blind = model.priors.coefficient_precision @ blind
-
     def unlearnt(coefficients: np.ndarray) -> np.ndarray:
         fresh = rng.standard_normal((len(coefficients), blind.shape[1]))
         return (fresh - (coefficients - prior.mean) @ to_blind) @ blind.T
@@ -96,11 +89,12 @@ def fit_model(
     floor = closed_form.draw_floor(peak, _FLOOR_DRAWS, rng)
     floor[:, :count] += unlearnt(floor[:, :count] + prior.mean)
     coefficients, mode = sample.coefficients + change, peak.weighed.mean.coefficients[0]
-    return Fitted(
+    widths = np.linalg.norm(prior.covariance_root(), axis=1)
+    return ContinuousDraws(
         basis=design.basis,
         coefficients=coefficients,
         least_squares_coefficients=shaped.coefficients + unlearnt(shaped.coefficients),
-        scales=sample.scales,
+        residual_scale=sample.scales,
         reward=sample.reward + reward_change,
         least_squares_reward=shaped.reward,
         q=sample.q + value_change,
@@ -108,7 +102,9 @@ def fit_model(
         floor=floor,
         mode=mode - (mode - prior.mean) @ to_blind @ blind.T,
         mle=mle,
-        prior_share=coefficients.var(axis=0) / (prior.covariance_root() ** 2).sum(axis=1),
+        unidentified=np.linalg.norm(blind, axis=1) > 0.1 * widths,
+        prior_distance=np.abs(coefficients.mean(axis=0) - prior.mean) / widths,
+        prior_share=coefficients.var(axis=0) / widths**2,
         converged=peak.converged,
         chains=len(statistics["diverging"]) if statistics else 1,
         statistics=statistics,

@@ -22,6 +22,7 @@ class Priors:
     action_factors: np.ndarray  # (A, m, m): each multiplies by 1 / sqrt(weight)
     # Rows (k, m) and targets (k,) of a Gaussian factor on the potential, with unit noise.
     potential: tuple[np.ndarray, np.ndarray] | None = None
+    potential_description: str = "flat"
 
     @cached_property
     def coefficient_precision(self) -> np.ndarray:

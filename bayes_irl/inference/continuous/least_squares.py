@@ -11,8 +11,10 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
-from bayes_irl.inference.continuous.closed_form import Model, Sample
-from bayes_irl.inference.continuous.design import Block, weighted_gram
+from bayes_irl.inference.continuous.closed_form import Sample
+from bayes_irl.inference.continuous.design import Block, Design, weighted_gram
+from bayes_irl.inference.continuous.dynamics import Dynamics
+from bayes_irl.inference.continuous.policy import SoftmaxPolicy, floored_log_policy
 from bayes_irl.inference.least_squares import Projection
 from bayes_irl.numerics.basis import covariance_root
 from bayes_irl.numerics.process import Process
@@ -52,21 +54,22 @@ class _Compressed:
 class LeastSquares:
     """The least squares under the policy of one Q.
 
-    `blind` (K, B) holds combinations of the features to be taken as pure shaping.
+    `blind` holds combinations (K, B) of the features to be taken as pure shaping, and their duals.
     """
 
     def __init__(
         self,
-        model: Model,
+        design: Design,
+        dynamics: Dynamics,
         q: np.ndarray,
         weights: StateFunction | None,
         ridge: float = 0.0,
-        blind: np.ndarray | None = None,
+        blind: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> None:
-        self.model, self.q, self.weights = model, q, weights
-        design, size = model.design, model.design.basis.size
+        self.design, self.dynamics, self.q, self.weights = design, dynamics, q, weights
+        size = design.basis.size
         self.total = design.choices.counts.sum()
-        self.shaping = design.spread_over_actions(np.eye(size)).T - model.lookahead()
+        self.shaping = design.spread_over_actions(np.eye(size)).T - dynamics.lookahead(design)
         width = design.places.shape[1]
         by_action = np.zeros((design.n_actions, width, width))
         state_gram = np.eye(size) * (1e-10 if ridge else 1.0)
@@ -82,11 +85,11 @@ class LeastSquares:
         self._potential_root = np.linalg.cholesky(state_gram).T
         problem = _Compressed(self.root @ self.shaping, self._potential_root)
         self._features = self.root[:, :, : design.n_features]
-        if blind is not None and blind.size:
+        if blind is not None and blind[0].size:
             flat = np.vstack(self.root @ self.shaping)
-            unseen = self._features @ blind
+            unseen = self._features @ blind[0]
             unseen -= problem.shape(np.linalg.lstsq(flat, np.vstack(unseen), rcond=1e-9)[0])
-            self._features = self._features - unseen @ blind.T @ model.priors.coefficient_precision
+            self._features = self._features - unseen @ blind[1].T
         self._projection = Projection(
             cast(Process, problem), self._features, problem.available * 1.0, ridge
         )
@@ -103,7 +106,7 @@ class LeastSquares:
         Besides the reward's own spread, the draws carry to first order what the policy, the visited
         states and the dynamics leave uncertain about the least squares itself.
         """
-        design, count = self.model.design, self.model.design.n_features
+        design, count = self.design, self.design.n_features
         centre = self(sample.reward.mean(axis=0, keepdims=True))
         residual = centre.reward[0]
         residual[:count] -= centre.coefficients[0]
@@ -116,9 +119,9 @@ class LeastSquares:
         moments += rng.standard_normal((len(reward), len(stretches))) @ stretches
         errors = moments @ regressors
         flat_root = self.root.reshape(-1, design.size)
-        for action, step in enumerate(self.model.dynamics):
+        for action, step in enumerate(self.dynamics.steps):
             moment = (flat_root.T @ (flat_root @ residual))[design.part(action)]
-            root = self.model.discount * covariance_root(step.moment_covariance(moment))
+            root = self.dynamics.discount * covariance_root(step.moment_covariance(moment))
             errors[:, count:] += rng.standard_normal((len(reward), len(root))) @ root.T
         # The smallest change to the reward that would have the same effect.
         columns = np.hstack([np.vstack(self._features), flat_root @ self.shaping])
@@ -128,8 +131,8 @@ class LeastSquares:
 
     def _measure(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
         """The policy (n, A) and the mass (n, A) that the least squares gives each pair."""
-        choices = self.model.design.choices
-        policy = softmax(self.model.design.values(block, self.q), axis=1)
+        choices = self.design.choices
+        policy = softmax(self.design.values(block, self.q), axis=1)
         mass = policy * choices.counts[block.rows, None] / self.total
         if self.weights is not None:
             mass *= self.weights(choices.states[block.rows])
@@ -140,9 +143,9 @@ class LeastSquares:
     ) -> np.ndarray:
         """The dynamics' error on the added shaping, given its drawn error on the potential."""
         errors, size = np.zeros_like(sample.error), len(potential)
-        for action, step in enumerate(self.model.dynamics):
-            part = self.model.design.part(action)
-            joint = self.model.discount**2 * step.error_covariance(potential, shaping)
+        for action, step in enumerate(self.dynamics.steps):
+            part = self.design.part(action)
+            joint = self.dynamics.discount**2 * step.error_covariance(potential, shaping)
             slope = joint[size:, :size] @ np.linalg.pinv(joint[:size, :size], 1e-10, hermitian=True)
             fresh = rng.standard_normal((len(errors), 2 * size)) @ covariance_root(joint).T
             errors[:, part] = fresh[:, size:] + (sample.error[:, part] - fresh[:, :size]) @ slope.T
@@ -153,7 +156,7 @@ class LeastSquares:
 
         Successive states are dependent, so their sampling error is taken over whole stretches.
         """
-        design = self.model.design
+        design = self.design
         n_actions, width, _ = design.places.shape
         pairs = [pair for pair in product(range(n_actions), repeat=2) if pair[0] != pair[1]]
         by_pair = np.zeros((len(pairs), width, width))
@@ -177,3 +180,23 @@ class LeastSquares:
         )
         stretches = np.array([design.gather(sums) for sums in by_stretch])
         return np.asarray(slope), stretches - stretches.mean(axis=0)
+
+
+def shape_policy(
+    policy: SoftmaxPolicy,
+    design: Design,
+    dynamics: Dynamics,
+    weights: StateFunction | None,
+    ridge: float,
+) -> Shaped:
+    """Algorithm 1: the least-squares reward of one policy."""
+    size, no_features = design.basis.size, np.zeros(design.n_features)
+    q = np.r_[no_features, policy.logits]
+    gram, moments = np.zeros((size, size)), np.zeros((size, design.n_actions))
+    for block in design.blocks():
+        columns, counts = block.columns[:, :size], design.choices.counts[block.rows]
+        log_policy = floored_log_policy(design.values(block, q), policy.floor)
+        gram += weighted_gram(columns, counts)
+        moments += columns.T @ (counts[:, None] * log_policy)
+    advantage = np.r_[no_features, design.project(gram, moments).T.ravel()]
+    return LeastSquares(design, dynamics, q, weights, ridge)(advantage[None])

@@ -7,7 +7,7 @@ import numpy as np
 from bayes_irl.errors import InputError
 from bayes_irl.inference import priors
 from bayes_irl.inference.continuous.design import Design
-from bayes_irl.inference.continuous.dynamics import NextColumns, regress
+from bayes_irl.inference.continuous.dynamics import Dynamics, regress
 from bayes_irl.inference.continuous.gaussian import Priors
 from bayes_irl.inference.continuous.policy import log_normal_scale
 from bayes_irl.numerics.basis import Basis
@@ -19,19 +19,24 @@ _RESIDUAL_MEDIAN = 0.1
 
 def estimate_dynamics(
     log: ContinuousLog, mdp: ContinuousMDP, basis: Basis, rng: np.random.Generator
-) -> list[NextColumns]:
+) -> Dynamics:
     """Each action's expected next basis. A problem with no look ahead needs none."""
-    dynamics, ends = [], False
+    steps, ends = [], False
+    if mdp.discount and mdp.simulator is None and (log.next_state < 0).all():
+        raise InputError(
+            "The log does not show where any choice led. Name the column that orders each episode "
+            "in `step`, or the `next_state` columns, or give ContinuousMDP a `simulator`."
+        )
     for action in range(mdp.n_actions if mdp.discount else 0):
         moves = log.moves(action, mdp, rng)
         ends |= bool(moves.ended.any())
-        dynamics.append(regress(moves, basis))
+        steps.append(regress(moves, basis))
     if mdp.discount == 1 and not ends:
         raise InputError(
             "With discount 1 the episodes must end, but no move reaches a terminal state. Give "
             "ContinuousMDP `terminal`, or a discount under 1."
         )
-    return dynamics
+    return Dynamics(steps, mdp.discount)
 
 
 def weight_function(weights: Any, mdp: ContinuousMDP) -> StateFunction | None:
@@ -65,6 +70,10 @@ def resolve_priors(
         assert design.features is not None
         values = design.features(states[thin(len(states), 20_000)])
         spreads = priors.feature_spreads(values, np.ones(values.shape[:2], dtype=bool))
+        # A feature that is 0 for half the pairs has many all but equal values around its median.
+        spreads = np.maximum(
+            spreads, np.abs(values - values.mean(axis=(0, 1))).mean(axis=(0, 1)) / 10
+        )
         coefficients = priors.default_coefficient_prior(spreads, temperature)
     else:
         coefficients = priors.gaussian_prior(
@@ -83,11 +92,11 @@ def resolve_priors(
     if weights is not None:
         at_knots = weights(basis.knot_states())
     factors = np.array([basis.multiplier(column**-0.5) for column in at_knots.T])
-    potential = None
+    potential, description = None, "flat"
     if potential_prior is not None:
         # One Gaussian factor on the mean square distance, however many columns there are.
         prior = priors.gaussian_prior(potential_prior, 1, temperature, "potential_prior")
         columns = design.sample.columns[:, : basis.size]
         rows = np.linalg.qr(columns, mode="r") * prior.root[0, 0] / np.sqrt(len(columns))
-        potential = rows, rows[:, 0] * prior.mean[0]
-    return Priors(basis, coefficients, (state, action), factors, potential)
+        potential, description = (rows, rows[:, 0] * prior.mean[0]), prior.description
+    return Priors(basis, coefficients, (state, action), factors, potential, description)

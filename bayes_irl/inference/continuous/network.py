@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
+from bayes_irl.inference.continuous.design import Tick
 from bayes_irl.numerics.basis import Basis
 from bayes_irl.problem.continuous_log import Choices
 
@@ -45,18 +46,23 @@ def mean_log_probability(logits: np.ndarray, choices: Choices) -> float:
 
 
 def train_network(
-    training: Choices, held_out: Choices, scaler: Basis, rng: np.random.Generator
+    training: Choices, held_out: Choices, scaler: Basis, rng: np.random.Generator, tick: Tick
 ) -> Network:
     """Penalised maximum likelihood, with the width and the stopping point chosen on `held_out`."""
     import jax
 
     with jax.enable_x64(True):
-        trained = [_train(training, held_out, scaler, width, rng) for width in _WIDTHS]
+        trained = [_train(training, held_out, scaler, width, rng, tick) for width in _WIDTHS]
     return max(trained, key=lambda pair: pair[0])[1]
 
 
 def _train(
-    training: Choices, held_out: Choices, scaler: Basis, width: int, rng: np.random.Generator
+    training: Choices,
+    held_out: Choices,
+    scaler: Basis,
+    width: int,
+    rng: np.random.Generator,
+    tick: Tick,
 ) -> tuple[float, Network]:
     import equinox
     import jax
@@ -94,6 +100,7 @@ def _train(
         layers = tuple(np.vstack([layer.weight.T, layer.bias]) for layer in average.layers)
         candidate = Network(scaler, layers)
         tried.append((mean_log_probability(candidate.logits(held_out.states), held_out), candidate))
+        tick(1)
         if np.argmax([score for score, _ in tried]) < len(tried) - _PATIENCE:
             break
     return max(tried, key=lambda pair: pair[0])

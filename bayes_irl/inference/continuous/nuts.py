@@ -1,4 +1,4 @@
-"""NUTS on the continuous model: the exact likelihood, and a soft Bellman solve for each draw.
+"""NUTS on the continuous model: the exact likelihood, and the soft value with its curvature.
 
 Every unknown is a linear image of standard normals, which the closed form whitens at the current
 scales. So the sampler meets no funnel, whether or not the data pin the residual down.
@@ -18,7 +18,7 @@ from bayes_irl.inference.continuous.closed_form import Peak, Sample
 from bayes_irl.inference.priors import SCALE_GRID
 from bayes_irl.problem.continuous_log import thin
 
-_NEWTON_STEPS = 25
+_CORRECTIONS = 3
 
 
 class Bellman(NamedTuple):
@@ -41,7 +41,8 @@ class Data(NamedTuple):
     potential_rows: Any
     potential_targets: Any
     coefficient_mean: Any
-    coefficient_root: Any
+    coefficient_precision: Any
+    coefficient_root: Any  # of a stand-in for the prior, for the whitening alone
     roots: Any  # (lengths, m, m), symmetric so that they can be interpolated
     action_factors: Any
     error_roots: Any
@@ -92,7 +93,9 @@ def _model(position: dict[str, jax.Array], data: Data) -> tuple[jax.Array, dict[
     potential = _soft_value(reward + error, data.places, data.bellman)
     q = reward + error + data.bellman.lookahead @ potential
 
-    log_density += log_jacobian - latent @ latent / 2
+    shift = coefficients - data.coefficient_mean
+    log_density += log_jacobian - latent[count:] @ latent[count:] / 2
+    log_density -= shift @ data.coefficient_precision @ shift / 2
     log_density -= jnp.sum((data.potential_rows @ potential - data.potential_targets) ** 2) / 2
     log_density += jnp.vdot(data.chosen, jax.nn.log_softmax(data.columns @ (data.places @ q).T))
     record = {"coefficients": coefficients, "reward": reward, "error": error, "q": q}
@@ -126,7 +129,7 @@ def _scales(standard: jax.Array, data: Data) -> tuple[jax.Array, jax.Array, jax.
 def _whiten(
     standard: jax.Array, scales: jax.Array, root: jax.Array, data: Data
 ) -> tuple[jax.Array, jax.Array]:
-    """Map standard normals to the closed form's posterior at these scales; with the log Jacobian."""
+    """Map standard normals to the closed form's posterior at these scales, with log Jacobian."""
     on_coefficients, on_actions, on_errors = data.loadings
     loading = jnp.hstack(
         [
@@ -145,40 +148,27 @@ def _whiten(
 
 
 def _soft_value(reward: jax.Array, places: jax.Array, bellman: Bellman) -> jax.Array:
-    """Newton's method, then one more step that carries the implicit derivative."""
-    old_policy = jnp.exp(bellman.log_policy)
-    ahead = bellman.columns @ (places @ bellman.lookahead)
-    linear = jnp.eye(len(bellman.offset)) - bellman.slope @ bellman.lookahead
+    """The linearised solution, corrected a few times for the soft value's curvature.
 
-    def newton(potential: jax.Array, reward: jax.Array) -> jax.Array:
+    Far from the logged policy the projected equation can have false roots, where the value runs
+    away past the edge of the data. So it is not iterated to a fixed point.
+    """
+    linear = bellman.inverse @ (bellman.slope @ reward + bellman.offset)
+    potential = linear
+    for _ in range(_CORRECTIONS):
         q = reward + bellman.lookahead @ potential
         log_policy = jax.nn.log_softmax(bellman.columns @ (places @ q).T)
         # The soft value exceeds its tangent by the divergence between the two policies.
-        excess = (old_policy * (bellman.log_policy - log_policy)).sum(axis=1)
-        misfit = bellman.slope @ q + bellman.offset + bellman.projector @ excess - potential
-        change = jax.lax.stop_gradient(jnp.exp(log_policy)) - old_policy
-        jacobian = linear - bellman.projector @ (change.T[:, :, None] * ahead).sum(axis=0)
-        return potential + jnp.linalg.solve(jacobian, misfit)
-
-    def unsettled(new: jax.Array, old: jax.Array) -> jax.Array:
-        return jnp.abs(new - old)[1:].max(initial=0.0) > 1e-3
-
-    fixed = jax.lax.stop_gradient(reward)
-    start = bellman.inverse @ (bellman.slope @ fixed + bellman.offset)
-    _, potential, previous = jax.lax.while_loop(
-        lambda loop: (loop[0] < _NEWTON_STEPS) & unsettled(loop[1], loop[2]),
-        lambda loop: (loop[0] + 1, newton(loop[1], fixed), loop[1]),
-        (0, start, start + 1),
-    )
-    # A failed solve is a divergence, which the sampler reports.
-    return jnp.where(unsettled(potential, previous), jnp.nan, newton(potential, reward))
+        excess = (jnp.exp(bellman.log_policy) * (bellman.log_policy - log_policy)).sum(axis=1)
+        potential = linear + bellman.inverse @ (bellman.projector @ excess)
+    return potential
 
 
 def _data(peak: Peak) -> Data:
     linear, gaussian = peak.linear, peak.gaussian
     design, priors = linear.model.design, linear.model.priors
     choices, size = design.choices, design.basis.size
-    rows = thin(len(choices.states), 10 * size)
+    rows = thin(len(choices.states), max(10 * size, 500))
     columns = design.columns(np.vstack([choices.states[rows], design.basis.knot_states()]))
     basis = columns[:, :size]
     bellman = Bellman(
@@ -195,15 +185,21 @@ def _data(peak: Peak) -> Data:
     free = np.column_stack([np.log(points[:, :2] + 1e-6), lengths])
     centre = peak.weighed.weights @ free
     spread = np.sqrt(peak.weighed.weights @ (free - centre) ** 2)
+    potential_rows, potential_targets = priors.potential or (np.zeros((0, size)), np.zeros(0))
+    # A very wide prior would drown the whitening in round-off.
+    information = gaussian.given(peak.weighed.scales[peak.weighed.weights.argmax()]).information
+    stand_in = priors.coefficient_precision + 1e-4 * information
     factors = [np.linalg.svd(root)[:2] for root in priors.roots]
     return Data(
         np.vstack([block.columns for block in design.blocks()]),
         choices.counts[:, None] * np.eye(design.n_actions)[choices.actions],
         design.places,
         bellman,
-        *(priors.potential or (np.zeros((0, size)), np.zeros(0))),
+        potential_rows,
+        potential_targets,
         priors.coefficients.mean,
-        priors.coefficients.covariance_root(),
+        priors.coefficient_precision,
+        np.linalg.inv(np.linalg.cholesky(stand_in)).T,
         np.array([left * singular @ left.T for left, singular in factors]),
         priors.action_factors,
         gaussian.error_roots,

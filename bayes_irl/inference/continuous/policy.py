@@ -1,22 +1,40 @@
 """The choice of basis, and the penalised maximum-likelihood policy on it."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.special import log_softmax
 
 from bayes_irl.inference import priors
-from bayes_irl.inference.continuous.closed_form import Model, Peak, find_peak
-from bayes_irl.inference.continuous.design import Block, Design
+from bayes_irl.inference.continuous.closed_form import Model, find_peak
+from bayes_irl.inference.continuous.design import Design, Tick, evaluate
+from bayes_irl.inference.continuous.dynamics import Dynamics
 from bayes_irl.inference.continuous.gaussian import Priors
 from bayes_irl.inference.continuous.network import mean_log_probability, train_network
+from bayes_irl.inference.policy import FLOOR
 from bayes_irl.numerics.basis import Basis, radial_basis
 from bayes_irl.problem.continuous import StateFunction
 from bayes_irl.problem.continuous_log import Choices, thin
 
-FLOOR = 1e-9
 _MOST_KNOTS, _MOST_UNKNOWNS = 200, 1000
 _NETWORK_COLUMNS = 24
 _START_ROWS = 10_000
 _TRAINING_ROWS, _HELD_OUT_ROWS = 200_000, 30_000
+
+
+@dataclass(frozen=True)
+class SoftmaxPolicy:
+    basis: Basis
+    logits: np.ndarray  # (A m,)
+    floor: float
+    converged: bool
+
+    def log_probabilities(self, states: np.ndarray) -> np.ndarray:
+        logits = evaluate(self.basis, self.logits[None], states)[..., 0]
+        return floored_log_policy(logits, self.floor)
+
+    def probabilities(self, states: np.ndarray) -> np.ndarray:
+        return np.exp(self.log_probabilities(states))
 
 
 def log_normal_scale(median: float, temperature: float) -> priors.ScalePrior:
@@ -26,7 +44,12 @@ def log_normal_scale(median: float, temperature: float) -> priors.ScalePrior:
     return priors.ScalePrior(None, log_density, f"LogNormal(log {median * temperature:g}, 2)")
 
 
-def choose_basis(choices: Choices, kind: str | StateFunction, rng: np.random.Generator) -> Basis:
+def choose_basis(
+    choices: Choices,
+    kind: str | StateFunction,
+    rng: np.random.Generator,
+    tick: Tick = lambda count: None,
+) -> Basis:
     """Radial functions, joined by a network's last layer if it predicts held-out choices better."""
     count, dimension = choices.states.shape
     sample = choices.states[thin(count, _START_ROWS)]
@@ -40,33 +63,32 @@ def choose_basis(choices: Choices, kind: str | StateFunction, rng: np.random.Gen
         return basis
 
     training, held_out = _split(choices, rng)
-    network = train_network(training, held_out, basis, rng)
+    network = train_network(training, held_out, basis, rng, tick)
     if kind == "auto":
-        design = Design(training, basis)
-        block = Block(slice(0), basis(held_out.states))
-        radial = mean_log_probability(design.values(block, fit_logits(design, rng).q), held_out)
-        if radial >= mean_log_probability(network.logits(held_out.states), held_out):
+        radial = fit_softmax(Design(training, basis, tick=tick), rng)
+        rivals = radial.log_probabilities(held_out.states), network.logits(held_out.states)
+        if np.argmax([mean_log_probability(logits, held_out) for logits in rivals]) == 0:
             return basis
     return basis.with_extra(network, sample, _NETWORK_COLUMNS)
 
 
-def fit_logits(design: Design, rng: np.random.Generator) -> Peak:
+def fit_softmax(design: Design, rng: np.random.Generator, floor: float = FLOOR) -> SoftmaxPolicy:
     """The policy whose logits are a Gaussian process, with its size and length set by evidence.
 
     That is the reward model with no features and no look ahead.
     """
     start, count = np.zeros(design.size), len(design.choices.states)
     if count > 3 * _START_ROWS:
-        start = fit_logits(
-            Design(design.choices.take(thin(count, _START_ROWS)), design.basis), rng
-        ).q
+        sample = design.choices.take(thin(count, _START_ROWS))
+        start = fit_softmax(Design(sample, design.basis), rng).logits
     model_priors = Priors(
         design.basis,
         priors.default_coefficient_prior(np.ones(0), 1.0),
         (priors.scale_prior(0.0, 1.0, "state"), log_normal_scale(1.0, 1.0)),
         np.tile(np.eye(design.basis.size), (design.n_actions, 1, 1)),
     )
-    return find_peak(Model(design, [], 0.0, model_priors), start, rng)
+    peak = find_peak(Model(design, Dynamics([], 0.0), model_priors), start, rng)
+    return SoftmaxPolicy(design.basis, peak.q, floor, peak.converged)
 
 
 def floored_log_policy(logits: np.ndarray, floor: float = FLOOR) -> np.ndarray:

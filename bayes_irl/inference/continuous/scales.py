@@ -72,7 +72,7 @@ class ScaleSampler:
             self._move(points, log_weights)
         keep = np.flatnonzero(log_weights > best - _NEGLIGIBLE)
         weights = softmax(log_weights[keep])
-        scales, means = zip(*(found[index] for index in keep), strict=True)
+        scales, means = zip(*(found[int(index)] for index in keep), strict=True)
         mean = Solution(*(weights[None] @ np.vstack(arrays) for arrays in zip(*means, strict=True)))
         return Weighed(list(scales), weights, mean)
 

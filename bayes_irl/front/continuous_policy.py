@@ -1,0 +1,99 @@
+"""Algorithm 1 for continuous states: fit a policy, then find its least-squares reward."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_irl.errors import FitWarning, InputError
+from bayes_irl.inference.continuous.design import Design, evaluate
+from bayes_irl.inference.continuous.least_squares import shape_policy
+from bayes_irl.inference.continuous.model import estimate_dynamics, weight_function
+from bayes_irl.inference.continuous.policy import SoftmaxPolicy, choose_basis, fit_softmax
+from bayes_irl.numerics.basis import Basis
+from bayes_irl.problem.continuous import ContinuousMDP, state_array
+from bayes_irl.problem.continuous_log import ContinuousLog
+from bayes_irl.problem.demonstrations import Demonstrations
+from bayes_irl.problem.labels import listing
+
+
+@dataclass(frozen=True, eq=False)
+class ContinuousPolicy:
+    """A fitted policy. Call it on states (n, d), or a table of them, for probabilities (n, A)."""
+
+    softmax: SoftmaxPolicy
+    demos: Demonstrations
+    columns: pd.Index
+    actions: pd.Index
+
+    def __call__(self, states: Any) -> np.ndarray:
+        return self.softmax.probabilities(state_array(states, self.columns))
+
+    def __repr__(self) -> str:
+        return f"ContinuousPolicy(from {listing(self.columns)} to {listing(self.actions)})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ContinuousReward:
+    """A least-squares reward, in the reward's units. `coefficients` (K,) are the features'."""
+
+    coefficients: np.ndarray
+    feature_names: pd.Index
+    _mdp: ContinuousMDP
+    _columns: pd.Index
+    _basis: Basis
+    _reward: np.ndarray
+    _potential: np.ndarray
+
+    def reward(self, states: Any) -> np.ndarray:
+        """The reward (n, A) at states (n, d). It is 0 at terminal ones."""
+        states = state_array(states, self._columns)
+        live = ~self._mdp.is_terminal(states)
+        return evaluate(self._basis, self._reward[None], states)[..., 0] * live[:, None]
+
+    def potential(self, states: Any) -> np.ndarray:
+        """The potential (n,) at states (n, d). It is 0 at terminal ones."""
+        states = state_array(states, self._columns)
+        return self._basis(states) @ self._potential * ~self._mdp.is_terminal(states)
+
+    def __repr__(self) -> str:
+        named = dict(zip(self.feature_names, self.coefficients.round(4).tolist(), strict=True))
+        return f"ContinuousReward(coefficients={named})"
+
+
+def fit_continuous_policy(
+    demos: Demonstrations, mdp: ContinuousMDP, floor: float
+) -> ContinuousPolicy:
+    log, rng = ContinuousLog.of(demos, mdp), np.random.default_rng(0)
+    softmax = fit_softmax(
+        Design(log.choices, choose_basis(log.choices, mdp.basis, rng)), rng, floor
+    )
+    if not softmax.converged:
+        message = "The policy fit did not converge. The choices may be all but deterministic."
+        warnings.warn(message, FitWarning, stacklevel=3)
+    return ContinuousPolicy(softmax, demos, log.columns, mdp.actions)
+
+
+def continuous_least_squares(
+    policy: Any, mdp: ContinuousMDP, features: Any, weights: Any, ridge: float
+) -> ContinuousReward:
+    if not (isinstance(policy, ContinuousPolicy) and policy.actions.equals(mdp.actions)):
+        raise InputError(
+            "With a ContinuousMDP, `policy` must come from `fit_policy` with the same actions: "
+            "its log says which states the least squares is taken over."
+        )
+    log, basis = ContinuousLog.of(policy.demos, mdp), policy.softmax.basis
+    names, function = mdp.feature_function(features)
+    shaped = shape_policy(
+        policy.softmax,
+        Design(log.choices, basis, function),
+        estimate_dynamics(log, mdp, basis, np.random.default_rng(0)),
+        weight_function(weights, mdp),
+        ridge,
+    )
+    reward, potential, coefficients = (mdp.temperature * part[0] for part in shaped)
+    return ContinuousReward(
+        coefficients, names, mdp, log.columns, basis, reward[len(names) :], potential
+    )

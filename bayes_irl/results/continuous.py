@@ -1,0 +1,159 @@
+"""A fit over continuous states under the user's labels: tables, draws and trouble."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_irl.inference.continuous.fitted import ContinuousDraws
+from bayes_irl.inference.continuous.network import Network
+from bayes_irl.inference.marginals import QUANTITIES
+from bayes_irl.numerics.memory import require_memory
+from bayes_irl.numerics.quantiles import Marginals
+from bayes_irl.problem.continuous import ContinuousMDP, StateFunction, state_array
+from bayes_irl.problem.continuous_log import ContinuousLog, thin
+from bayes_irl.problem.labels import as_index, listing
+from bayes_irl.results import trouble
+from bayes_irl.results.convergence import chain_diagnostics
+from bayes_irl.results.fitted import TERMS
+from bayes_irl.results.summaries import band_table, check_request, pair_index, state_index
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_OVER_FEATURES = ("coefficients", "least_squares_coefficients")
+_STATE_FREE = (*_OVER_FEATURES, "residual_scale")
+_NAMES = (*QUANTITIES, "least_squares_coefficients")
+_SHOWN_STATES = 200
+_BLOCK_VALUES = 4_000_000
+_FEW_CHOICES = 10
+
+
+@dataclass(frozen=True, eq=False)
+class ContinuousFit:
+    """What the results are made from. Its methods answer in the reward's own units."""
+
+    mdp: ContinuousMDP
+    log: ContinuousLog
+    feature_names: pd.Index
+    features: StateFunction  # from (n, d) to (n, A, K)
+    result: ContinuousDraws
+
+    def states(self, given: Any) -> np.ndarray:
+        """The given states (n, d), or else a sorted sample of the logged ones."""
+        if given is not None:
+            return state_array(given, self.log.columns)
+        logged = self.log.choices.states
+        return np.unique(logged[thin(len(logged), _SHOWN_STATES)], axis=0)
+
+    def values(self, name: str, states: np.ndarray) -> np.ndarray:
+        """The draws of a quantity, on the last axis. Terminal states have zeros."""
+        unit = 1.0 if name == "policy" else self.mdp.temperature
+        if name in _STATE_FREE:
+            return unit * getattr(self.result, name).T
+        values = unit * self.result.values(name, states, self.features(states))
+        values[self.mdp.is_terminal(states)] = 0.0
+        return values
+
+    def blocks(self, count: int) -> list[slice]:
+        """Blocks of `count` states, small enough to hold every draw at once."""
+        size = 1 + _BLOCK_VALUES // (len(self.result.q) * self.mdp.n_actions)
+        return [slice(start, start + size) for start in range(0, count, size)]
+
+    def summary(self, name: str, prob: float, given: Any) -> pd.DataFrame:
+        check_request(name, prob, _NAMES)
+        states = self.states(given)
+        if name in _STATE_FREE:
+            return self._table(name, prob, states)
+        return pd.concat(self._table(name, prob, states[rows]) for rows in self.blocks(len(states)))
+
+    def _table(self, name: str, prob: float, states: np.ndarray) -> pd.DataFrame:
+        values, more = self.values(name, states), {}
+        quantiles = np.quantile(values, [(1 - prob) / 2, (1 + prob) / 2], axis=-1)
+        band = Marginals(values.mean(axis=-1), values.std(axis=-1), quantiles)
+        labels = as_index(pd.DataFrame(states, columns=self.log.columns))
+        if name in _STATE_FREE:
+            index = self.feature_names.rename("feature") if name in _OVER_FEATURES else TERMS
+        else:
+            index = (
+                state_index(labels) if name == "potential" else pair_index(labels, self.mdp.actions)
+            )
+        if name == "coefficients":
+            more["mode"] = self.mdp.temperature * self.result.mode
+        if name == "reward":
+            more["sd_floor"] = np.minimum(self.values("floor", states).std(axis=-1), band.sd)
+        if name == "policy":
+            more["mle"] = (
+                self.result.mle.probabilities(states) * ~self.mdp.is_terminal(states)[:, None]
+            )
+        if self.result.statistics:
+            more |= chain_diagnostics(values, self.result.chains)
+        return band_table(band, index, **more)
+
+    def tree(self, given: Any) -> "xr.DataTree":
+        """ArviZ data. `state` numbers the states, and each state column is a coordinate on it."""
+        import xarray as xr
+
+        from bayes_irl.results.draws import DIMENSIONS, coordinate, with_statistics
+
+        states, result = self.states(given), self.result
+        require_memory(
+            5 * len(result.q) * len(states) * self.mdp.n_actions,
+            "Holding every draw at these states",
+            "Use `summary`, or fewer `states`.",
+        )
+        leading = (result.chains, len(result.q) // result.chains)
+        variables = {}
+        for name, dimensions in (DIMENSIONS | {"least_squares_coefficients": ("feature",)}).items():
+            values = np.moveaxis(self.values(name, states), -1, 0)
+            if values.size:
+                shape = (*leading, *values.shape[1:])
+                variables[name] = (("chain", "draw", *dimensions), values.reshape(shape))
+        coordinates: dict[str, Any] = {
+            "chain": np.arange(leading[0]),
+            "draw": np.arange(leading[1]),
+            "term": coordinate(TERMS),
+            "state": np.arange(len(states)),
+            "action": coordinate(self.mdp.actions),
+        }
+        if len(self.feature_names):
+            coordinates["feature"] = coordinate(self.feature_names)
+        for column, values in zip(self.log.columns, states.T, strict=True):
+            coordinates[f"state_{column}".replace("/", "_")] = ("state", values)
+        return with_statistics(xr.Dataset(variables, coordinates), result.statistics)
+
+    def describe_basis(self) -> str:
+        basis = self.result.basis
+        extras = basis.size - len(basis.knots)
+        if basis.extra is None:
+            return f"{basis.size} radial functions"
+        if isinstance(basis.extra, Network):
+            return f"{len(basis.knots)} radial functions and {extras} from a ReLU network"
+        return f"a constant and {extras} of your functions"
+
+    def trouble(self) -> list[str]:
+        result, choices = self.result, self.log.choices
+        neither = np.zeros(len(self.feature_names), dtype=bool)
+        weak = (result.prior_share > 0.5) & ~result.unidentified
+        found = trouble.Identification(result.unidentified, weak, neither, neither, np.empty(0))
+        messages = trouble.about_coefficients(found, self.feature_names, result.prior_distance)
+        counts = np.bincount(choices.actions, choices.counts, choices.n_actions)
+        if (rare := counts < _FEW_CHOICES).any():
+            messages.append(
+                f"The log holds fewer than {_FEW_CHOICES} choices of "
+                f"{listing(self.mdp.actions[rare])}, which barely bounds how costly that is. The "
+                "prior shapes the bands, and the closed form's are rough."
+            )
+        if result.statistics:
+            few = {"the coefficients": result.coefficients.T}
+            few["the residual's scales"] = result.residual_scale.T
+            rewards = np.concatenate(self.values("reward", self.states(None)[::10]))
+            messages += trouble.about_chains(few, rewards, result.statistics["diverging"])
+        if not result.converged:
+            messages.append(
+                "The fit did not converge, so its means and bands may be wrong. That happens when "
+                "the choices are all but deterministic, or the features alone cannot explain them. "
+                "Keep the default residual, or use narrower priors."
+            )
+        return messages

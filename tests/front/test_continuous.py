@@ -1,0 +1,263 @@
+"""Continuous states through the public calls, against truth from a fine grid."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpyro import distributions
+from scipy.special import expit
+
+import bayes_irl as birl
+from benchmarks.continuous_problems import COEFFICIENTS, FEATURES, Problem, steering, to_frame
+
+PROBLEM = steering(1)
+MDP = birl.ContinuousMDP(3, 0.9)
+AT = np.linspace(-0.8, 1.0, 7)[:, None]
+
+
+def logged(frame, state="x0"):
+    return birl.Demonstrations(frame, state=state, episode="episode", step="step")
+
+
+def frame_of(steps, seed=0):
+    return to_frame(*PROBLEM.episodes(steps, np.random.default_rng(seed)))
+
+
+def errors_in_sds(table, truth):
+    return np.abs(table["mean"] - np.ravel(truth)) / table["sd"]
+
+
+@pytest.fixture(scope="module")
+def frame():
+    return frame_of(3000)
+
+
+@pytest.fixture(scope="module")
+def posterior(frame):
+    return birl.fit(logged(frame), MDP, FEATURES)
+
+
+def test_every_quantity_is_near_the_truth(posterior):
+    assert isinstance(posterior, birl.Posterior) and not posterior.trouble
+    truths = {
+        "coefficients": COEFFICIENTS,
+        "least_squares_coefficients": COEFFICIENTS,
+        "reward": PROBLEM.reward(AT),
+        "least_squares_reward": PROBLEM.reward(AT),
+        "policy": np.exp(PROBLEM.spline(PROBLEM.log_policy)(AT)),
+    }
+    for name, truth in truths.items():
+        table = posterior.summary(name, states=AT)
+        assert errors_in_sds(table, truth).max() < 3.5 and table["sd"].median() < 0.5, name
+    policy, reward = (posterior.summary(name, states=AT) for name in ("policy", "reward"))
+    assert (policy["mle"] - policy["mean"]).abs().max() < 0.06
+    assert ((reward["sd_floor"] > 0) & (reward["sd_floor"] <= reward["sd"])).all()
+
+
+def test_bands_cover_over_repeated_logs():
+    truth, covered = PROBLEM.truth(), []
+    for seed in range(10):
+        frame = frame_of(1000, seed)
+        states = frame[["x0"]].to_numpy()[::10]
+        fit = birl.fit(logged(frame), MDP, draws=200)
+        table, true = fit.summary("least_squares_reward", states=states), truth(states).ravel()
+        covered.append((table["lower"] < true) & (true < table["upper"]))
+    # One log's share has a standard deviation of about 0.1, so this is three standard errors.
+    assert 0.8 < np.mean(covered) < 0.99
+
+
+def test_one_logged_next_state_biases_the_least_squares_and_the_regression_does_not():
+    states, actions = PROBLEM.episodes(40_000, np.random.default_rng(0))
+    now, after, rows = states[:, :-1].reshape(-1, 1), states[:, 1:].reshape(-1, 1), actions.ravel()
+    chosen = np.arange(len(rows)), rows
+    shaping = np.vander(now[:, 0], 8) - 0.9 * np.vander(after[:, 0], 8)
+    features = [FEATURES["distance"](now), rows > 0, FEATURES["bump"](now)]
+    advantage = PROBLEM.spline(PROBLEM.log_policy)(now)[chosen]
+    naive = np.linalg.lstsq(np.column_stack([*features, shaping]), advantage)[0][:3]
+
+    policy = birl.fit_policy(logged(to_frame(states, actions)), MDP)
+    ours = birl.least_squares_reward(policy, MDP, FEATURES)
+    assert np.abs(naive - COEFFICIENTS).max() > 1
+    assert np.abs(ours.coefficients - COEFFICIENTS).max() < 0.15
+    plain = birl.least_squares_reward(policy, MDP)
+    np.testing.assert_allclose(plain.reward(AT), PROBLEM.truth()(AT), atol=0.15)
+    # The reward is the advantage, shaped by the potential under the true dynamics.
+    potential = plain.potential(PROBLEM.grid)
+    shaped = (
+        np.log(policy(PROBLEM.grid)) + potential[:, None] - 0.9 * PROBLEM.transitions @ potential
+    )
+    np.testing.assert_allclose(plain.reward(AT), PROBLEM.spline(shaped)(AT), atol=0.1)
+    ridged = birl.least_squares_reward(policy, MDP, ridge=1e6)
+    np.testing.assert_allclose(ridged.reward(AT), np.log(policy(AT)), atol=0.01)
+
+
+def test_bands_widen_away_from_the_data(frame):
+    fit = birl.fit(logged(frame), MDP, draws=300)
+    for name in ("least_squares_reward", "reward", "potential"):
+        inside, near, far = (fit.summary(name, states=[x])["sd"].min() for x in (0.3, 4, 40))
+        assert inside < near < far, name
+
+
+def test_a_simulator_replaces_the_logged_moves(frame):
+    mdp = birl.ContinuousMDP(3, 0.9, simulator=PROBLEM.step)
+    unordered = birl.Demonstrations(frame.dropna(), state="x0")
+    table = birl.fit(unordered, mdp, FEATURES, residual=None).summary()
+    assert errors_in_sds(table, COEFFICIENTS).max() < 3 and table["sd"].max() < 0.2
+    with pytest.raises(birl.InputError, match="does not show where"):
+        birl.fit(unordered, MDP)
+
+
+def test_terminal_states_identify_a_constant():
+    def over(states):
+        return states[:, 0] > 1.02
+
+    problem = Problem(PROBLEM.pushes, lambda s: 0.6 - 0.5 * FEATURES["effort"](s), points=201)
+    problem.transitions[:, :, over(problem.grid)] = 0
+    rng, rows = np.random.default_rng(0), []
+    states, episodes, log_policy = (
+        np.zeros((400, 1)),
+        np.arange(400),
+        problem.spline(problem.log_policy),
+    )
+    for step in range(40):
+        actions = (log_policy(states) + rng.gumbel(size=(len(states), 3))).argmax(axis=1)
+        live = ~over(states)
+        columns = {"x0": states[:, 0], "episode": episodes, "step": step}
+        rows.append(pd.DataFrame(columns).assign(action=np.where(live, actions, np.nan)))
+        states, episodes = problem.step(states, actions, rng)[live], episodes[live]
+    features = {"alive": lambda s: np.ones(len(s)), "effort": FEATURES["effort"]}
+    mdp = birl.ContinuousMDP(3, 0.9, terminal=over)
+    fit = birl.fit(logged(pd.concat(rows)), mdp, features, residual=None)
+    assert errors_in_sds(fit.summary(), [0.6, -0.5]).max() < 3 and fit.summary()["sd"].max() < 0.2
+    assert (fit.summary("reward", states=[2.0]) == 0).all(axis=None)
+
+
+def test_features_that_no_action_influences_are_named_and_left_to_the_prior(frame):
+    weather = np.random.default_rng(1).normal(size=len(frame))
+    features = {name: lambda s, f=f: f(s[:, :1]) for name, f in FEATURES.items()}
+    features |= {"weather": lambda s: s[:, 1], "one": lambda s: np.ones(len(s))}
+    with pytest.warns(birl.FitWarning, match="cannot identify 'weather', 'one'"):
+        fit = birl.fit(logged(frame.assign(w=weather), ["x0", "w"]), MDP, features, draws=300)
+    table = fit.summary()
+    assert (table["sd"].iloc[3:] > 5).all() and (table["sd"].iloc[:3] < 0.6).all()
+    by_name = fit.summary("policy", states=pd.DataFrame({"w": [2.0], "x0": [0.5]}))
+    pd.testing.assert_frame_equal(by_name, fit.summary("policy", states=[0.5, 2.0]))
+
+
+def test_units_row_order_and_temperature_change_only_what_they_should(frame, posterior):
+    moved = frame.assign(x0=1e4 * frame["x0"] + 7).sample(frac=1, random_state=0)
+    features = {name: lambda s, f=f: f((s - 7) / 1e4) for name, f in FEATURES.items()}
+    table = birl.fit(logged(moved), birl.ContinuousMDP(3, 0.9, 5.0), features).summary()
+    base = posterior.summary()
+    np.testing.assert_allclose(table["mode"], 5 * base["mode"], rtol=1e-3)
+    np.testing.assert_allclose(table["sd"], 5 * base["sd"], rtol=0.2)
+    pd.testing.assert_frame_equal(birl.fit(logged(frame), MDP, FEATURES).summary(), base)
+
+
+def test_priors_are_honoured(frame):
+    scale = distributions.Uniform(0.2, 0.3)
+    with pytest.warns(birl.FitWarning, match="prior sets the band"):
+        fit = birl.fit(
+            logged(frame),
+            MDP,
+            FEATURES,
+            residual=birl.Residual(5.0, scale, weights=lambda s: 1 + s[:, 0] ** 2),
+            coefficient_prior=distributions.Normal(COEFFICIENTS, 0.001),
+            potential_prior=distributions.Normal(60.0, 2.0),
+            draws=200,
+        )
+    np.testing.assert_allclose(fit.summary()["mean"], COEFFICIENTS, atol=0.001)
+    np.testing.assert_allclose(fit.summary("residual_scale")["mean"], [5, 0.25], atol=0.05)
+    np.testing.assert_allclose(fit.summary("potential", states=AT)["mean"], 60, atol=4)
+
+
+def test_draws_score_and_printed_form(posterior):
+    draws = posterior.draws_at(AT).posterior
+    assert draws["policy"].dims == ("chain", "draw", "state", "action")
+    table = posterior.summary("reward", states=AT)
+    np.testing.assert_allclose(
+        draws["reward"].mean(["chain", "draw"]).values.ravel(), table["mean"]
+    )
+    assert posterior.draws.posterior.sizes["state"] == 200
+    held_out = frame_of(2000, seed=9).dropna()
+    log_policy = PROBLEM.spline(PROBLEM.log_policy)(held_out[["x0"]].to_numpy())
+    best = log_policy[np.arange(2000), held_out["action"].astype(int)].mean()
+    assert posterior.score(logged(held_out)) == pytest.approx(best, abs=0.005)
+    assert "3,000 choices in 30 episodes" in repr(posterior) and "bump" in repr(posterior)
+    np.testing.assert_allclose(posterior.least_squares.coefficients, COEFFICIENTS, atol=0.7)
+
+
+def test_a_basis_of_the_users_own(frame):
+    mdp = birl.ContinuousMDP(3, 0.9, basis=lambda s: np.tanh(s / 2) ** np.arange(1, 8))
+    fit = birl.fit(logged(frame), mdp, FEATURES, draws=300)
+    assert errors_in_sds(fit.summary(), COEFFICIENTS).max() < 3
+    assert "7 of your functions" in repr(fit)
+
+
+@pytest.mark.filterwarnings("ignore:The chains")
+def test_nuts_agrees_with_the_closed_form():
+    demos, residual = logged(frame_of(1500)), birl.Residual(0.1, distributions.HalfNormal(0.1))
+    closed = birl.fit(demos, MDP, FEATURES, residual=residual).summary()
+    fit = birl.fit(demos, MDP, FEATURES, residual=residual, method="nuts", chains=1, draws=400)
+    sampled = fit.summary()
+    assert (errors_in_sds(sampled, closed["mean"]) < 0.1 + 3 / np.sqrt(sampled["ess_bulk"])).all()
+    np.testing.assert_allclose(sampled["sd"], closed["sd"], rtol=0.2)
+    assert not fit.draws.sample_stats["diverging"].any()
+
+
+def test_the_network_is_chosen_where_radial_functions_fail():
+    rng = np.random.default_rng(0)
+    states = rng.normal(size=(3000, 20))
+
+    def chance(states):
+        return expit(5 * (np.abs(states[:, 0]) - np.abs(states[:, 1])))
+
+    frame = pd.DataFrame(states).assign(action=1 * (rng.random(3000) < chance(states)))
+    demos, fresh = birl.Demonstrations(frame, state=list(range(20))), rng.normal(size=(1000, 20))
+    chosen, radial = (
+        birl.fit_policy(demos, birl.ContinuousMDP(2, 0, basis=basis))(fresh)[:, 1] - chance(fresh)
+        for basis in ("auto", "radial")
+    )
+    assert np.abs(chosen).mean() < 0.6 * np.abs(radial).mean()
+
+
+@pytest.mark.parametrize("residual", [birl.Residual(), None])
+def test_unbinned_bus_mileage_gives_table_ix(real_data, residual):
+    panel = birl.datasets.bus_engines().panel.query("month > 0")
+    features = {
+        "replacement_cost": lambda miles: np.tile([0, -1], (len(miles), 1)),
+        "running_cost": lambda miles: miles / 5000 * [-0.001, 0],
+    }
+    demos = birl.Demonstrations(panel, state="mileage", episode="bus", step="month")
+    mdp = birl.ContinuousMDP(["keep", "replace"], 0.9999)
+    table = birl.fit(demos, mdp, features, residual=residual).summary()
+    assert ((table["lower"] < [10.075, 2.293]) & (table["upper"] > [10.075, 2.293])).all()
+    assert table.loc["replacement_cost", "sd"] < 4
+
+
+@pytest.mark.parametrize(
+    ("mdp", "features", "message"),
+    [
+        (MDP, {"cost": np.ones(3)}, "feature 'cost' must be a function"),
+        (MDP, {"cost": lambda s: np.ones((len(s), 2))}, "feature 'cost' returned shape"),
+        (MDP, {"cost": lambda s: np.where(s > 1, np.nan, s)}, "NaN or infinite at the state"),
+        (birl.ContinuousMDP(2, 0.9), None, "action 2"),
+        (birl.ContinuousMDP(4, 0.9), None, "where the action 3 led 0 times"),
+        (birl.ContinuousMDP(3, 1), None, "episodes must end"),
+        (birl.ContinuousMDP(3, 0.9, terminal=lambda s: s[:, 0] > 0), None, "row .* is terminal"),
+        (birl.ContinuousMDP(3, 0.9, simulator=lambda s, a, rng: s[1:]), None, "simulator returned"),
+    ],
+)
+def test_bad_input_is_named(frame, mdp, features, message):
+    with pytest.raises(birl.InputError, match=message):
+        birl.fit(logged(frame), mdp, features)
+
+
+def test_bad_states_are_named(frame, posterior):
+    text = frame.astype({"x0": object})
+    text.loc[17, "x0"] = "broken"
+    with pytest.raises(birl.InputError, match="row 17.*'broken'"):
+        birl.fit(logged(text), MDP)
+    with pytest.raises(birl.InputError, match="lacks the column 'x0'"):
+        posterior.summary("reward", states=pd.DataFrame({"x": [1.0]}))
+    with pytest.raises(birl.InputError, match="must come from `fit_policy`"):
+        birl.least_squares_reward(np.ones((5, 3)) / 3, MDP)

@@ -1,0 +1,71 @@
+"""The linear Gaussian step and the regression of the dynamics, against dense formulas."""
+
+import numpy as np
+from scipy.linalg import block_diag
+from scipy.stats import multivariate_normal
+
+from bayes_irl.inference import priors
+from bayes_irl.inference.continuous.dynamics import regress
+from bayes_irl.inference.continuous.gaussian import Gaussian, Priors, Scales
+from bayes_irl.inference.continuous.policy import floored_log_policy
+from bayes_irl.numerics.basis import radial_basis
+from bayes_irl.problem.continuous_log import Moves
+
+
+def test_posterior_and_evidence_match_the_textbook():
+    rng = np.random.default_rng(0)
+    basis = radial_basis(rng.normal(size=(50, 1)), 5)
+    loading, observed, overlap = (
+        rng.normal(size=(7, 12)),
+        rng.normal(size=7),
+        rng.normal(size=(2, 12)),
+    )
+    errors, factors = rng.normal(size=(2, 5, 5)) / 5, rng.normal(size=(2, 5, 5))
+    learnt = priors.scale_prior("learnt", 1.0, "scale")
+    wide = priors.default_coefficient_prior(np.array([5.0, 2.0]), 1.0)
+    model = Gaussian(
+        loading, observed, overlap, errors, Priors(basis, wide, (learnt,) * 2, factors)
+    )
+
+    def dense(scales):
+        kernel = basis.covariance(basis.lengths[scales.length])
+        residual = scales.state**2 * np.kron(np.ones((2, 2)), kernel)
+        residual += scales.action**2 * block_diag(*(factors @ kernel @ factors.mT))
+        orthogonal = np.eye(12)
+        orthogonal[:2, 2:] = -overlap[:, 2:]
+        reward = orthogonal @ block_diag(np.diag([4.0, 25.0]), residual) @ orthogonal.T
+        acting = reward + block_diag(np.zeros((2, 2)), *(errors @ errors.mT))
+        marginal = np.eye(7) + loading @ acting @ loading.T
+        gain = reward @ loading.T @ np.linalg.inv(marginal)
+        evidence = multivariate_normal(cov=marginal).logpdf(observed)
+        return gain @ observed, reward - gain @ loading @ reward, evidence
+
+    one, other = Scales(0.7, 0.3, 4), Scales(0.1, 1.5, 9)
+    mean, covariance, evidence = dense(one)
+    np.testing.assert_allclose(model.given(one).solve().reward[0], mean, atol=1e-8)
+    gained = model.given(one).log_evidence - model.given(other).log_evidence
+    np.testing.assert_allclose(gained, evidence - dense(other)[2], atol=1e-8)
+    drawn, sd = model.given(one).solve(40_000, rng).reward, np.sqrt(np.diag(covariance))
+    assert np.abs((np.cov(drawn.T) - covariance) / np.outer(sd, sd)).max() < 4 * np.sqrt(2 / 40_000)
+
+
+def test_regressed_expectation_is_unbiased_and_knows_its_error():
+    rng = np.random.default_rng(0)
+    wide, at = np.linspace(-4, 4, 400)[:, None], np.linspace(-1.5, 1.5, 7)[:, None]
+    basis = radial_basis(wide, 20)
+    potential = np.linalg.lstsq(basis(wide), np.cos(wide[:, 0]))[0]
+    exact = np.cos(0.6 * at[:, 0]) * np.exp(-(0.5**2) / 2)
+    scores = []
+    for _ in range(40):
+        states = rng.normal(size=(1000, 1))
+        after = 0.6 * states + 0.5 * rng.normal(size=states.shape)
+        step = regress(Moves(states, after, np.zeros(1000, bool), np.ones(1000)), basis)
+        variance = np.diag(basis(at) @ step.error_covariance(potential) @ basis(at).T)
+        scores.append((basis(at) @ step.matrix @ potential - exact) / np.sqrt(variance))
+    assert 0.6 < np.sqrt(np.mean(np.square(scores))) < 1.2
+
+
+def test_floor_holds_and_keeps_the_odds_among_likely_actions():
+    policy = np.exp(floored_log_policy(np.array([[0.0, -1.0, -600.0], [900.0, 0.0, 0.0]]), 1e-4))
+    assert 1e-4 <= policy.min() < 2e-4 and policy[1, 0] > 0.999
+    np.testing.assert_allclose(policy[0, 0] / policy[0, 1], np.e)

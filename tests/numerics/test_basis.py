@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+from bayes_irl.numerics.basis import covariance_root, matern, radial_basis
+
+STATES = np.random.default_rng(0).normal([5e6, 0], [1e5, 0.01], (1000, 2))
+
+
+def test_columns_interpolate_their_values_at_the_knots():
+    basis = radial_basis(STATES, 40)
+    np.testing.assert_allclose(basis(basis.knot_states()), basis.at_knots, atol=1e-6)
+    np.testing.assert_allclose(basis.at_knots.T @ basis.at_knots, 40 * np.eye(40), atol=1e-9)
+    assert (basis(STATES)[:, 0] == 1).all()
+
+
+def test_a_smooth_function_is_in_the_span_whatever_the_units():
+    x, y = (STATES - [5e6, 0]).T / [[1e5], [0.01]]
+    target, columns = np.sin(x) * y + x**2, radial_basis(STATES, 80)(STATES)
+    assert np.std(columns @ np.linalg.lstsq(columns, target)[0] - target) < 0.01
+
+
+def test_covariance_is_the_centred_matern_process():
+    basis = radial_basis(STATES, 30)
+    centring = np.eye(30) - 1 / 30
+    dense = centring @ matern(cdist(basis.knots, basis.knots) / 1.5) @ centring
+    at_knots = basis.at_knots @ basis.covariance(1.5) @ basis.at_knots.T
+    np.testing.assert_allclose(at_knots, 1 + dense / np.diag(dense).mean(), atol=1e-8)
+
+
+def test_gap_is_zero_among_the_states_and_grows_outside():
+    basis = radial_basis(STATES, 40)
+    assert basis.gap(STATES).max() == 0
+    near, far = basis.gap(np.array([[5.7e6, 0], [7e6, 0]]))
+    assert 0 < near < far
+
+
+@pytest.mark.parametrize(("states", "size"), [(np.ones((9, 2)), 1), (np.eye(3).repeat(5, 0), 3)])
+def test_few_distinct_states_get_a_knot_each(states, size):
+    assert radial_basis(states, 20).size == size
+
+
+def test_root_of_a_singular_covariance():
+    factor = np.random.default_rng(1).normal(size=(5, 2)) * [[1e-6], [1], [1e6], [1], [1]]
+    root = covariance_root(factor @ factor.T)
+    np.testing.assert_allclose(root @ root.T, factor @ factor.T, rtol=1e-9)
+    assert np.count_nonzero(np.abs(root).sum(axis=0)) == 2
