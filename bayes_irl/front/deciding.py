@@ -18,6 +18,7 @@ from bayes_irl.results.fitted import Fitted
 # Each draw costs several solves, so by default large problems use fewer.
 SOLVED_PAIRS = 2_000_000
 FEWEST_DEFAULT_DRAWS = 200
+FEWEST_DRAWS = 19  # whose least and greatest are a 90% band
 
 
 class Deciding:
@@ -165,14 +166,8 @@ class Deciding:
             regularization=regularization,
             max_ratio=max_ratio,
         )
-        if better.is_thinly_covered:
-            warnings.warn(
-                f"{better.coverage.stranded:.0%} of the new policy's flow reaches states where "
-                "the log shows too few choices to carry it. The band on the gain allows for that, "
-                "but the policy may be poor. Collect more data, or raise `max_ratio` if it is set.",
-                FitWarning,
-                stacklevel=2,
-            )
+        for trouble in better.trouble:
+            warnings.warn(trouble, FitWarning, stacklevel=2)
         return better
 
     def _start(self, initial: Any) -> np.ndarray:
@@ -196,7 +191,7 @@ class Deciding:
         if draws is None:
             affordable = SOLVED_PAIRS // self._fitted.model.counts.size
             return min(most, max(affordable, FEWEST_DEFAULT_DRAWS))
-        require_count(draws, "draws", 10)
+        require_count(draws, "draws", FEWEST_DRAWS)
         if draws > most:
             raise InputError(f"`draws` is {draws:,}, but the fit has {most:,}. Fit with more.")
         return int(draws)

@@ -141,9 +141,22 @@ class Improvement(PolicyValue):
         return self.mdp.states[self.coverage.uncovered]
 
     @property
-    def is_thinly_covered(self) -> bool:
-        """Whether over 5% of the flow reaches states where the log cannot guide it."""
-        return self.coverage.stranded > MOST_STRANDED
+    def trouble(self) -> list[str]:
+        """Reasons not to adopt the policy, in plain sentences."""
+        found = []
+        if self.coverage.stranded > MOST_STRANDED:
+            found.append(
+                f"{self.coverage.stranded:.0%} of the new policy's flow reaches states where the "
+                "log shows too few choices to guide it. The band on the gain allows for that, but "
+                "more data there, or a higher `max_ratio` if one is set, would help."
+            )
+        if self.summary()["prob_positive"].iloc[0] < 0.5:
+            found.append(
+                "The new policy probably earns less than the logged behaviour. It can only reweigh "
+                "the actions logged in each state, so it needs several choices a state, and a "
+                "`regularization` low enough to act on them."
+            )
+        return found
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each pair, with its `policy`, `behaviour`, `ratio` and logged `count`."""
@@ -154,7 +167,7 @@ class Improvement(PolicyValue):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.policy, dtype=dtype, copy=copy)
 
-    def facts(self) -> dict[str, str]:
+    def _facts(self) -> dict[str, str]:
         """The gain, the settings and the coverage, a line for each."""
         gain, coverage, uncovered = self.gain, self.coverage, self.uncovered_states
         cap = "no cap" if self.max_ratio is None else f"ratios capped at {self.max_ratio:g}"
@@ -180,7 +193,8 @@ class Improvement(PolicyValue):
     def __repr__(self) -> str:
         title = "Gain over the logged behaviour, which cannot be beaten with the entropy bonus"
         tables = {title: self.summary(), "Long-run action rates": rates_table(self)}
-        return _printed(self, "Improved policy", self.facts(), tables)
+        trouble = {"Trouble": " ".join(self.trouble)} if self.trouble else {}
+        return _printed(self, "Improved policy", self._facts() | trouble, tables)
 
 
 def rates_table(outcomes: Outcomes) -> pd.DataFrame:

@@ -294,3 +294,12 @@ def test_the_report_tells_of_the_decisions_and_keeps_labels_as_text(tmp_path):
     assert "<script>" not in page
     with pytest.raises(birl.InputError, match="this posterior's `improve_policy"):
         fit.report(tmp_path / "other.html", improvement=what_if)
+
+
+def test_a_log_with_one_choice_a_state_cannot_be_improved_on():
+    trips = pd.DataFrame({"occasion": np.repeat(range(40), 2), "alternative": ["bus", "car"] * 40})
+    trips["fare"] = np.where(trips["alternative"] == "bus", 1, 2)
+    trips["chosen"] = (trips["occasion"] < 20) == (trips["alternative"] == "bus")
+    with pytest.warns(birl.FitWarning, match="probably earns less"):
+        better = birl.fit_choices(trips, features=["fare"], draws=50).improve_policy()
+    assert "Trouble" in repr(better)

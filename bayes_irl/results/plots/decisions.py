@@ -26,7 +26,7 @@ def outcome_panels(outcomes: Outcomes, subject: str, entropy: bool = False) -> l
         # Round-off alone is too little spread to cut into bins.
         margin = 1e-3 * np.abs(values).max() + 1e-6 * outcomes.mdp.temperature
         span = values.min() - margin, values.max() + margin
-        axes.hist(values, BINS, span, color=BLUE, label="draws")
+        axes.hist(values, BINS, range=span, color=BLUE, label="draws")
         axes.axvline(0, color=GREY, linewidth=0.7, linestyle=":")
         counting = "with the entropy bonus" if entropy else "without the entropy bonus"
         axes.set(xlabel=f"discounted reward, {counting}", ylabel="draws")

@@ -79,15 +79,9 @@ def better_policy(result: Improvement) -> Section:
         + "The band includes the error in the estimated dynamics. "
         * (result.mdp.uncertainty is not None),
     ]
-    warnings = []
-    if result.is_thinly_covered:
-        warnings.append(
-            f"{percent(coverage.stranded)} of the improved policy's flow reaches states where the "
-            "log shows too few choices to guide it."
-        )
     tables = [_value_table(result, "The gain over the logged behaviour."), _advice(result)]
     figure = Figure(outcome_panels(result, "new policy", result.entropy), RATES)
-    return Section("A better policy", sentences, [figure], tables, [finding], warnings)
+    return Section("A better policy", sentences, [figure], tables, [finding], result.trouble)
 
 
 def _with_band(row: pd.Series, unit: str = "") -> str:
