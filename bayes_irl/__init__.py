@@ -4,17 +4,20 @@ from bayes_irl import datasets
 from bayes_irl.errors import FitWarning, InputError, SolveError
 from bayes_irl.front.choices import fit_choices, fit_comparisons
 from bayes_irl.front.fit import condition_on_policy, fit, numpyro_model
+from bayes_irl.front.loading import load
 from bayes_irl.front.mdp import MDP
 from bayes_irl.front.policy import fit_policy, least_squares_reward
 from bayes_irl.front.posterior import Posterior
 from bayes_irl.front.pro_rl import pro_rl
 from bayes_irl.front.readers import read_demonstrations
 from bayes_irl.inference.priors import Residual
+from bayes_irl.problem.continuous import ContinuousMDP
 from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.problem.features import indicator_features
 
 __all__ = [
     "MDP",
+    "ContinuousMDP",
     "Demonstrations",
     "FitWarning",
     "InputError",
@@ -29,6 +32,7 @@ __all__ = [
     "fit_policy",
     "indicator_features",
     "least_squares_reward",
+    "load",
     "numpyro_model",
     "read_demonstrations",
     "pro_rl",

@@ -64,17 +64,25 @@ class Problem:
         """The least-squares reward (S, A) under `visits`, and its coefficients."""
         size = len(self.grid)
         shaping = (np.eye(size)[:, None] - self.discount * self.transitions).reshape(-1, size)
-        shape = (size, self.n_actions)
-        columns = [
-            -np.broadcast_to(f(self.grid).reshape(size, -1), shape).ravel() for f in features
-        ]
-        regressors = np.column_stack([*columns, shaping])
+        columns = self._columns(features)
+        regressors = np.column_stack([*(-column for column in columns), shaping])
         root = np.sqrt(self.visits.ravel() + 1e-14)
         weighted = root[:, None] * regressors
         target = root * self.log_policy.ravel()
         unknowns = -np.linalg.solve(weighted.T @ weighted, weighted.T @ target)
-        reward = self.log_policy + (shaping @ unknowns[len(columns) :]).reshape(shape)
+        reward = self.log_policy + (shaping @ unknowns[len(columns) :]).reshape(size, -1)
         return reward, unknowns[: len(columns)]
+
+    def best_coefficients(self, features):
+        """The features' coefficients in a fit to the true reward, with a free constant."""
+        root = np.sqrt(self.visits.ravel())
+        regressors = np.column_stack([*self._columns(features), np.ones(len(root))])
+        target = self.reward(self.grid).ravel()
+        return np.linalg.lstsq(root[:, None] * regressors, root * target)[0][:-1]
+
+    def _columns(self, features):
+        tables = [feature(self.grid).reshape(len(self.grid), -1) for feature in features]
+        return [np.broadcast_to(table, self.log_policy.shape).ravel() for table in tables]
 
     def truth(self):
         """The least-squares reward without features, as a function from (n, d) to (n, A)."""
@@ -171,3 +179,21 @@ def random_residual(dimension, rng, scale=0.3):
     phases = rng.uniform(0, 2 * np.pi, 200)
     amplitudes = scale / 10 * (rng.standard_normal((200, 1)) + rng.standard_normal((200, 3)) / 2)
     return lambda states: np.cos(states @ frequencies + phases) @ amplitudes
+
+
+def logged_pairs(frame, count=2000):
+    """The states and actions of a sample of a log's choices."""
+    rows = frame.dropna()
+    rows = rows.sample(min(count, len(rows)), random_state=0)
+    return rows.filter(regex=r"^x\d").to_numpy(), rows["action"].to_numpy(dtype=int)
+
+
+def log_columns(frame):
+    """The keywords that make `Demonstrations` of a frame from `to_frame`."""
+    return {"state": list(frame.filter(regex=r"^x\d")), "episode": "episode", "step": "step"}
+
+
+def squared_error(estimate, truth, actions):
+    """The mean over logged pairs, from an estimate of the same size as `truth` (n, A)."""
+    errors = np.reshape(estimate, truth.shape) - truth
+    return np.mean(errors[np.arange(len(truth)), actions] ** 2)

@@ -4,6 +4,7 @@ from numbers import Integral
 from typing import Any
 
 from bayes_irl.errors import InputError
+from bayes_irl.problem.continuous import ContinuousMDP
 from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.problem.mdp import DecisionProblem
 
@@ -20,6 +21,8 @@ def require_demonstrations(demos: Any) -> Demonstrations:
 
 
 def require_mdp(mdp: Any) -> DecisionProblem:
+    if isinstance(mdp, ContinuousMDP):
+        raise InputError("This needs a finite MDP. A ContinuousMDP works with `fit`.")
     if not isinstance(mdp, DecisionProblem):
         raise InputError(
             f"`mdp` must be an MDP, but it is a {type(mdp).__name__}. Build one with `MDP(...)`, "

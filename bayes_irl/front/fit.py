@@ -7,12 +7,14 @@ import numpy as np
 
 from bayes_irl.errors import FitWarning, InputError
 from bayes_irl.front.arguments import check_engine, require_demonstrations, require_mdp
+from bayes_irl.front.continuous import fit_continuous
 from bayes_irl.front.policy import log_of_policy
 from bayes_irl.front.posterior import Posterior
 from bayes_irl.inference.engines import run_engine
 from bayes_irl.inference.model import Model, resolve_priors
 from bayes_irl.inference.priors import Residual
 from bayes_irl.numerics.process import Process
+from bayes_irl.problem.continuous import ContinuousMDP
 from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.problem.features import Features, align_features
 from bayes_irl.problem.mdp import DecisionProblem
@@ -23,7 +25,7 @@ LEARNT = Residual()
 
 def fit(
     demos: Demonstrations,
-    mdp: DecisionProblem,
+    mdp: DecisionProblem | ContinuousMDP,
     features: Any = None,
     *,
     method: str = "closed_form",
@@ -41,6 +43,7 @@ def fit(
         demos: The log.
         mdp: The dynamics, discount and temperature.
         features: Names mapped to features, each (S, A), (S,) or labelled; or a table of them.
+            With a `ContinuousMDP` each is a function from states (n, d) to (n, A) or (n,).
         method: "closed_form", or "nuts" to sample the same model.
         residual: The reward that the features leave unexplained. None says that there is none.
         coefficient_prior, potential_prior: NumPyro Gaussians in the reward's units, over the
@@ -58,6 +61,9 @@ def fit(
     True
     """
     check_engine(method, draws, chains, seed)
+    if isinstance(mdp, ContinuousMDP):
+        settings = (residual, coefficient_prior, potential_prior, draws, chains, seed, progress)
+        return announced(fit_continuous(demos, mdp, features, method, *settings))
     counts = require_demonstrations(demos).counts(require_mdp(mdp))
     aligned = align_features(features, mdp)
     model = build_model(mdp, aligned, counts, residual, coefficient_prior, potential_prior)

@@ -9,9 +9,16 @@ import pandas as pd
 
 from bayes_irl.errors import InputError
 from bayes_irl.front.arguments import require_demonstrations, require_mdp
+from bayes_irl.front.continuous_policy import (
+    ContinuousPolicy,
+    ContinuousReward,
+    continuous_least_squares,
+    fit_continuous_policy,
+)
 from bayes_irl.inference.least_squares import Projection
 from bayes_irl.inference.policy import FLOOR, PENALTY, linear_policy, tabular_policy
 from bayes_irl.numerics.process import Process
+from bayes_irl.problem.continuous import ContinuousMDP
 from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.problem.features import align_features
 from bayes_irl.problem.labels import listing
@@ -52,28 +59,37 @@ class LeastSquaresReward:
 
 def fit_policy(
     demos: Demonstrations,
-    mdp: DecisionProblem,
+    mdp: DecisionProblem | ContinuousMDP,
     features: Any = None,
     *,
     penalty: float = PENALTY,
     floor: float = FLOOR,
-) -> Policy:
+) -> Policy | ContinuousPolicy:
     """The penalised maximum-likelihood policy, with no probability under `floor`.
 
     Without `features` it is a table, and `penalty` is that many made-up choices in each state,
     spread over its actions. With them it is a softmax of linear logits, and `penalty` multiplies a
     weak ridge. A feature of the state alone then gets a coefficient for each action but the first.
+    With a `ContinuousMDP` the result is a function from states (n, d) to probabilities (n, A).
 
     >>> import bayes_irl as birl
     >>> world = birl.datasets.gridworld(size=5)
     >>> np.asarray(fit_policy(world.demos, world.mdp)).shape
     (25, 5)
     """
-    counts = require_demonstrations(demos).counts(require_mdp(mdp))
     _require_at_least_zero(penalty, "penalty")
     _require_at_least_zero(floor, "floor")
-    if floor * mdp.available.sum(axis=1).max() > 1:
+    continuous = isinstance(mdp, ContinuousMDP)
+    if floor * (mdp.n_actions if continuous else require_mdp(mdp).available.sum(axis=1).max()) > 1:
         raise InputError(f"`floor` is {floor:g}, so the probabilities would sum to more than 1.")
+    if isinstance(mdp, ContinuousMDP):
+        if features is not None or penalty != PENALTY:
+            raise InputError(
+                "With a ContinuousMDP the penalty is learnt and the logits are on its `basis`. "
+                "Leave out `features` and `penalty`."
+            )
+        return fit_continuous_policy(demos, mdp, floor)
+    counts = require_demonstrations(demos).counts(mdp)
     if features is None:
         return Policy(
             tabular_policy(counts, mdp.available, penalty, floor), mdp.states, mdp.actions
@@ -96,24 +112,28 @@ def fit_policy(
 
 def least_squares_reward(
     policy: Any,
-    mdp: DecisionProblem,
+    mdp: DecisionProblem | ContinuousMDP,
     features: Any = None,
     weights: Any = None,
     ridge: float = 0.0,
-) -> LeastSquaresReward:
+) -> LeastSquaresReward | ContinuousReward:
     """Of all the rewards that make `policy` (S, A) soft-optimal, the nearest to the features.
 
     Without features that is the smallest. Distance is a sum of squares over the pairs with
-    `weights` (S, A; default 1), plus `ridge` times the potential's sum of squares.
+    `weights` (S, A; default 1), plus `ridge` times the potential's sum of squares. With a
+    `ContinuousMDP` both are means over the logged states, the pairs count as often as the policy
+    takes them, and `.reward` and `.potential` are functions of the states.
 
     >>> import bayes_irl as birl
     >>> world = birl.datasets.gridworld(size=5)
     >>> least_squares_reward(world.policy, world.mdp, world.features).coefficients.round(6)
     array([ 0.5, -0.4, -1. ,  0.9])
     """
+    _require_at_least_zero(ridge, "ridge")
+    if isinstance(mdp, ContinuousMDP):
+        return continuous_least_squares(policy, mdp, features, weights, ridge)
     log_policy = log_of_policy(policy, require_mdp(mdp))
     aligned = align_features(features, mdp)
-    _require_at_least_zero(ridge, "ridge")
     weights = mdp.pair_array(1.0 if weights is None else weights, "weights")
     if (weights < 0).any():
         raise InputError(f"`weights` is negative at {mdp.describe_pair(np.argmin(weights))}.")

@@ -93,6 +93,19 @@ class Draws(NamedTuple):
     potential: np.ndarray  # (S, draws)
 
 
+def checked_residual(residual: Residual | None, n_features: int) -> Residual:
+    if residual is None:
+        if n_features == 0:
+            raise InputError(
+                "With `residual=None` the features explain the whole reward, but there are none. "
+                "Give `features`, or keep the default residual."
+            )
+        residual = Residual(0.0, 0.0)
+    if not isinstance(residual, Residual):
+        raise InputError(f"`residual` must be a Residual or None, but it is {residual!r}.")
+    return residual
+
+
 def resolve_priors(
     problem: DecisionProblem,
     features: np.ndarray,
@@ -102,15 +115,7 @@ def resolve_priors(
 ) -> Priors:
     """The user's priors, with the defaults filled in."""
     temperature, available = problem.temperature, problem.available
-    if residual is None:
-        if features.shape[2] == 0:
-            raise InputError(
-                "With `residual=None` the features explain the whole reward, but there are none. "
-                "Give `features`, or keep the default residual."
-            )
-        residual = Residual(0.0, 0.0)
-    if not isinstance(residual, Residual):
-        raise InputError(f"`residual` must be a Residual or None, but it is {residual!r}.")
+    residual = checked_residual(residual, features.shape[2])
     weights = np.ones(available.shape)
     if residual.weights is not None:
         weights = np.where(available, problem.pair_array(residual.weights, "weights"), 1.0)

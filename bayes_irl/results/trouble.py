@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from bayes_irl.inference.priors import COEFFICIENT_WIDTH
 from bayes_irl.inference.samples import Samples
@@ -91,11 +92,15 @@ def about_chains(
 
 
 def _about_coefficients(fitted: Fitted) -> list[str]:
-    found, names = identify(fitted), fitted.feature_names
-    below, above = found.unbounded_below, found.unbounded_above
     prior = fitted.model.priors.coefficients
     mean = fitted.band("coefficients").mean / fitted.problem.temperature
     distance = np.abs(mean - prior.mean) / np.linalg.norm(prior.covariance_root(), axis=1)
+    return about_coefficients(identify(fitted), fitted.feature_names, distance)
+
+
+def about_coefficients(found: Identification, names: pd.Index, distance: np.ndarray) -> list[str]:
+    """`distance` is from the prior's mean to the posterior's, in prior standard deviations."""
+    below, above = found.unbounded_below, found.unbounded_above
     findings = [
         (
             found.unidentified,
