@@ -1,6 +1,7 @@
 """What a fit returns."""
 
 from functools import cached_property
+from os import PathLike
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -91,6 +92,15 @@ class Posterior(Examining, Deciding):
         counts = require_demonstrations(demos).counts(self.mdp)
         policy = self._fitted.band("policy").mean[counts > 0]
         return float(counts[counts > 0] @ np.log(np.maximum(policy, 1e-300)) / counts.sum())
+
+    def save(self, path: str | PathLike) -> None:
+        """Write everything, the log included, to one netCDF file that `load` reads back.
+
+        If writing fails, a file that was there before is left whole.
+        """
+        from bayes_irl.results.storage import save_fitted
+
+        save_fitted(self._fitted, path)
 
     def __repr__(self) -> str:
         return describe(self._fitted, self.trouble)

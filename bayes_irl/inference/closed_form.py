@@ -12,7 +12,7 @@ from bayes_irl.inference.mode import Mode, evaluate, find_mode, point_of
 from bayes_irl.inference.model import Model
 from bayes_irl.inference.moments import Solution, State, draw_probes, log_of, match_moments
 from bayes_irl.inference.profile import Shape, find_shape
-from bayes_irl.inference.scales import fixed_posterior, scale_posterior
+from bayes_irl.inference.scales import MOST_SMALL_PAIRS, fixed_posterior, scale_posterior
 from bayes_irl.numerics.softmax import softmax
 
 FIRST_SCALE = 0.3
@@ -54,23 +54,43 @@ def fit_closed_form(
     if peak is not None:
         shape = find_shape(peak)
         probes = probes._replace(projector=shape.projector)
-    nodes, weights = scales.nodes(3 if model.counts.size <= 2_500 else 2)
-    components, converged = [], all(each is None or each.converged for each in (peak, central))
-    for node in nodes.reshape(-1, 2):
-        start_state = replace(state, log_scales=log_of(node))
-        solution = match_moments(
-            model, start_state, probes, learn_scales=False, tick=tick, tolerance=0.05
-        )
-        converged &= solution.converged
-        components.append(_component(solution))
+    small = model.counts.size <= MOST_SMALL_PAIRS
+    nodes, weights = scales.nodes(3 if small else 2)
+    solutions = _solve_at(nodes, model, state, probes, tick)
+    if small and learn and peak is not None and all(each.converged for each in solutions):
+        # The scales' posterior came from one linearisation, and the nodes have shown how far the
+        # evidence's slope departs from that.
+        slopes = np.array([each.slope_change for each in solutions])
+        tilted = scales.tilted(nodes.reshape(-1, 2), slopes, weights.ravel())
+        moved = np.abs(tilted.moment(1) - scales.moment(1)) + np.abs(tilted.sd() - scales.sd())
+        scales = tilted
+        if (moved > 0.08 * scales.sd())[model.priors.learnt].any():
+            nodes, weights = scales.nodes(3)
+            solutions = _solve_at(nodes, model, state, probes, tick)
     if model.known_log_policy is not None and model.features_only:
-        _check_reproduced(solution)
+        _check_reproduced(solutions[0])
+
+    components = tuple(_component(solution, peak) for solution in solutions)
     mean = weights.ravel() @ np.array([each.coefficients for each in components])
     mode = mean if peak is None else peak.best.coefficients
-    information = (solution if peak is None else peak).linear.coefficient_information
+    typical = solutions[int(np.argmax(weights))] if peak is None else peak
+    converged = all(each is None or each.converged for each in (peak, central, *solutions))
+    information = typical.linear.coefficient_information
     return Mixture(
-        model, tuple(components), weights, scales, shape, mode, information, converged, draws, seed
+        model, components, weights, scales, shape, mode, information, converged, draws, seed
     )
+
+
+def _solve_at(
+    nodes: np.ndarray, model: Model, state: State, probes: Probes, tick: Callable[[], object]
+) -> list[Solution]:
+    starts = (replace(state, log_scales=log_of(node)) for node in nodes.reshape(-1, 2))
+    return [
+        match_moments(
+            model, start, probes, learn_scales=False, tick=tick, tolerance=0.05, rounds=30
+        )
+        for start in starts
+    ]
 
 
 def _first_linear(model: Model) -> Linearised:
@@ -95,9 +115,16 @@ def _tolerance(model: Model, rough: bool) -> float:
     return max(0.01 * model.process.n_states, 0.1) if rough else 1e-3
 
 
-def _component(solution: Solution) -> Component:
-    linear, point = solution.linear, solution.point
-    residual = linear.residual(solution.pull, reported=True)
+def _component(solution: Solution, peak: Mode | None) -> Component:
+    linear, point, pull = solution.linear, solution.point, solution.pull
+    if not solution.converged and peak is not None:
+        # The mode is biased, but unlike a failed iteration it cannot be far out.
+        model, best = linear.model, peak.best
+        linear = linearise(model, peak.linear.policy, linear.scales, peak.linear.dynamics_variance)
+        start = evaluate(linear, best.coefficients, best.pull, best.solution.coordinates)
+        best, linear, _ = find_mode(linear, start, tolerance=0.01, rounds=30)
+        point, pull = point_of(model, best), best.pull
+    residual = linear.residual(pull, reported=True)
     return Component(
         linear.scales,
         linear.policy,

@@ -97,9 +97,13 @@ class Mixture:
         draws = np.random.default_rng([self.seed, 2]).standard_normal(
             (len(self.mode), self.n_draws)
         )
+        roots = np.array([component.coefficient_root for component in self.components])
+        typical = np.tensordot(self.weights.ravel(), roots @ roots.mT, 1)
         for index, component in enumerate(self.components):
             chosen = self._labels[0] == index
-            deviations = self.shape.deviations(component.coefficient_root, draws[:, chosen])
+            deviations = self.shape.deviations(
+                component.coefficient_root, draws[:, chosen], typical
+            )
             draws[:, chosen] = component.coefficients[:, None] + deviations
         return draws
 

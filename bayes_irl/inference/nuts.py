@@ -8,11 +8,12 @@ import numpy as np
 from numpyro.infer.util import log_density
 
 from bayes_irl.inference.chains import Target, run_chains
+from bayes_irl.inference.colouring import colour, standard_shapes
 from bayes_irl.inference.mixture import Mixture
 from bayes_irl.inference.model import Draws
 from bayes_irl.inference.numpyro_model import Inputs, choice_model, known_policy_model
 from bayes_irl.inference.samples import Samples
-from bayes_irl.inference.whitening import Whitening, colour, make_whitening, standard_shapes
+from bayes_irl.inference.whitening import Whitening, make_whitening
 
 RECORDED = ("coefficients", "residual_scale", "reward", "log_policy", "potential")
 

@@ -42,14 +42,19 @@ class Shape(NamedTuple):
         """Removes the wild directions from a deviation."""
         return np.eye(self.directions.shape[1]) - self.directions.T @ self.functionals
 
-    def deviations(self, root: np.ndarray, normal: np.ndarray) -> np.ndarray:
-        """Deviations (K, draws) from standard normal draws and a root of the covariance."""
+    def deviations(self, root: np.ndarray, normal: np.ndarray, typical: np.ndarray) -> np.ndarray:
+        """Deviations (K, draws) from standard normal draws and a root of the covariance.
+
+        The paths stand for the `typical` covariance, and stretch with this one, unless it is the
+        prior that ends them.
+        """
         gaussian = root @ normal
         shaped = self.projector @ gaussian
         for functional, path in zip(self.functionals, self.paths, strict=True):
             spread = np.linalg.norm(functional @ root)
             levels = np.clip(functional @ gaussian / spread, LEVELS[0], LEVELS[-1])
-            shaped += PchipInterpolator(LEVELS, path)(levels).T
+            stretch = spread / np.sqrt(functional @ typical @ functional)
+            shaped += PchipInterpolator(LEVELS, path)(levels).T * (self.open_ends.any() or stretch)
         return shaped
 
 
@@ -75,7 +80,7 @@ def find_shape(mode: Mode) -> Shape:
         sides = [
             _Walk(mode, functionals[index] * sign, directions[index] * sign) for sign in (-1, 1)
         ]
-        if all(1.1 < side.advance(2.0) < 3.6 for side in sides):
+        if all(1.6 < side.advance(2.0) < 2.6 for side in sides):
             continue
         for side in sides:
             side.finish(reach=1 / shares[index])

@@ -14,6 +14,8 @@ from bayes_irl.numerics.softmax import total
 
 LEAST_SCALE = 1e-4
 CELLS = 48
+# A problem this small has a broad posterior for its scales, and can afford to explore it.
+MOST_SMALL_PAIRS = 2_500
 # With this many effective observations the log evidence is close to quadratic in the variances.
 MANY = 60.0
 
@@ -82,6 +84,27 @@ class ScalePosterior:
             weights.append(weight * given)
         return np.array(scales), np.array(weights)
 
+    def tilted(
+        self, nodes: np.ndarray, slopes: np.ndarray, weights: np.ndarray
+    ) -> "ScalePosterior":
+        """Add to the log density the quadratic whose slopes in the scales best fit `slopes`.
+
+        `nodes` and `slopes` are (count, 2). Beyond the nodes the quadratic goes on as a plane.
+        """
+        centre, spread = self.moment(1), self.sd()
+        places = np.divide(nodes - centre, spread, out=np.zeros(nodes.shape), where=spread > 1e-7)
+        (x, y), one, none = places.T, np.ones(len(nodes)), np.zeros(len(nodes))
+        design = np.hstack([[one, none, x, y, none], [none, one, none, x, y]]).T
+        root = np.sqrt(np.tile(weights, 2))
+        fitted = np.linalg.lstsq(design * root[:, None], (slopes * spread).T.ravel() * root)[0]
+        linear, bend = fitted[:2], np.array([fitted[2:4], fitted[3:]])
+        cells = np.stack(np.meshgrid(self.centres(0), self.centres(1), indexing="ij"), axis=2)
+        cells = (cells - centre) / (spread + 1e-7)
+        near = np.clip(cells, places.min(axis=0), places.max(axis=0))
+        log_ratio = cells @ linear + np.sum((near @ bend) * (cells - near / 2), axis=2)
+        mass = self.mass * np.exp(log_ratio - log_ratio.max())
+        return ScalePosterior(self.edges, mass / mass.sum())
+
     def _given_action(self, scale: float) -> np.ndarray:
         column = np.clip(np.searchsorted(self.edges[1], scale) - 1, 0, self.mass.shape[1] - 1)
         mass = self.mass[:, column] + 1e-300
@@ -129,7 +152,7 @@ def scale_posterior(linear: WithResidual, point: Point, score: ScaleScore) -> Sc
     """From the quadratic where that is accurate, and otherwise from the evidence on a grid."""
     model, priors = linear.model, linear.model.priors
     quadratic = quadratic_posterior(priors, score)
-    small = model.counts.size <= 2_500
+    small = model.counts.size <= MOST_SMALL_PAIRS
     accurate = not small and (score.observations[priors.learnt] > MANY).all()
     if accurate or model.process.method == "iterative":
         return quadratic
@@ -192,7 +215,7 @@ def _zoom(
         mass = np.exp(log_mass - log_mass.max())
         box, filled = box.copy(), True
         for axis, edges in enumerate((state, action)):
-            cells = np.flatnonzero(mass.max(1 - axis) > 1e-5)
+            cells = np.flatnonzero(mass.max(1 - axis) > 1e-6)
             box[axis] = edges[max(cells[0] - 2, 0)], edges[min(cells[-1] + 3, len(edges) - 1)]
             filled &= bool(cells[-1] - cells[0] + 1 >= 0.6 * (len(edges) - 1))
         if filled:

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.sparse.linalg import bicgstab
+from jax.scipy.special import entr
 from jax.typing import ArrayLike
 from scipy import sparse
 
@@ -70,12 +71,17 @@ class Operator(NamedTuple):
     def policy(self, log_policy: jax.Array) -> jax.Array:
         return jnp.exp(log_policy) * self.available
 
+    def dense_policy_matrix(self, policy: jax.Array) -> jax.Array:
+        """I - discount * P_policy, for a dense operator."""
+        rows = jnp.sum(policy[..., None] * self.values, axis=1)
+        return rows + jnp.diag((~self.live).astype(rows.dtype))
+
     def solve_policy(self, policy: jax.Array, rhs: jax.Array, tolerance: float) -> jax.Array:
         """Solve (I - discount * P_policy) x = rhs."""
+        if self.columns is None:
+            return jnp.linalg.solve(self.dense_policy_matrix(policy), rhs)
         rows = jnp.sum(policy[..., None] * self.values, axis=1)
         terminal = (~self.live).astype(rows.dtype)
-        if self.columns is None:
-            return jnp.linalg.solve(rows + jnp.diag(terminal), rhs)
 
         def multiply(vector: jax.Array) -> jax.Array:
             return jnp.sum(rows * vector[self.columns], axis=1) + terminal * vector
@@ -83,8 +89,32 @@ class Operator(NamedTuple):
         return bicgstab(multiply, rhs, tol=tolerance, maxiter=2_000)[0]
 
 
+class Anchor(NamedTuple):
+    """Makes the decision maker follow `policy` (S, A) for a `share` of the time."""
+
+    share: ArrayLike
+    policy: ArrayLike
+
+
+def backup(
+    operator: Operator, advantage: jax.Array, anchor: Anchor | None = None
+) -> tuple[jax.Array, jax.Array]:
+    """The policy (S, A) and the Bellman residual (S,)."""
+    log_policy, residual = operator.normalise(advantage)
+    if anchor is None:
+        return operator.policy(log_policy), residual
+    anchored = jnp.sum(anchor.policy * advantage + entr(anchor.policy), axis=1)
+    return (
+        (1 - anchor.share) * operator.policy(log_policy)
+        + anchor.share * jnp.asarray(anchor.policy),
+        (1 - anchor.share) * residual + anchor.share * anchored,
+    )
+
+
 @jax.custom_jvp
-def soft_value(operator: Operator, reward: jax.Array, start: jax.Array) -> jax.Array:
+def soft_value(
+    operator: Operator, reward: jax.Array, start: jax.Array, anchor: Anchor | None = None
+) -> jax.Array:
     """The coordinates of the soft value of `reward` (S, A), by Newton's method from `start`.
 
     A solve that fails gives NaN, which a sampler reports as a divergence.
@@ -92,15 +122,15 @@ def soft_value(operator: Operator, reward: jax.Array, start: jax.Array) -> jax.A
     round_off = 32 * jnp.finfo(reward.dtype).eps
 
     def examine(coordinates: jax.Array, steps: ArrayLike) -> tuple:
-        return coordinates, *operator.normalise(reward - operator.shape(coordinates)), steps
+        return coordinates, *backup(operator, reward - operator.shape(coordinates), anchor), steps
 
     def unsolved(state: tuple) -> jax.Array:
         coordinates, _, residual, _ = state
         return jnp.abs(residual).max() > 1e-9 + round_off * (1 + jnp.abs(coordinates).max())
 
     def newton(state: tuple) -> tuple:
-        coordinates, log_policy, residual, steps = state
-        step = operator.solve_policy(operator.policy(log_policy), residual, 1e-4)
+        coordinates, policy, residual, steps = state
+        step = operator.solve_policy(policy, residual, 1e-4)
         return examine(coordinates + step, steps + 1)
 
     final = jax.lax.while_loop(
@@ -112,7 +142,7 @@ def soft_value(operator: Operator, reward: jax.Array, start: jax.Array) -> jax.A
 @soft_value.defjvp
 def _soft_value_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
     # The rule calls `soft_value` itself, so it holds for derivatives of every order.
-    operator, reward, _ = primals
+    operator, reward, _, anchor = primals
     coordinates = soft_value(*primals)
-    policy = operator.policy(operator.normalise(reward - operator.shape(coordinates))[0])
+    policy, _ = backup(operator, reward - operator.shape(coordinates), anchor)
     return coordinates, operator.solve_policy(policy, jnp.sum(policy * tangents[1], axis=1), 1e-6)

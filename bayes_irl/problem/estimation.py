@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import optimize, sparse
-from scipy.special import gammaln
 
 # Where the support is unknown, this many states stand for "anywhere", to keep the storage sparse.
 STAND_INS = 16
@@ -40,23 +39,27 @@ def estimate_dynamics(
 
     The prior is centred on the uniform distribution over `support`. Without one, it is centred on
     where the state's other actions led, mixed with where any move led. `prior` is its weight in
-    moves per pair, and `None` takes the weight under which the counts are most likely.
+    moves per pair, and `None` estimates it from the counts.
     """
     n_states, n_actions = available.shape
     counts = sparse.csr_array(counts, dtype=float)
     counts.eliminate_zeros()
     moves, live = counts.sum(axis=1), available.ravel()
-    arrivals = counts.sum(axis=0) + 1
+    # Each pair has about one vote. By raw counts, the favourite actions would set the prior, and
+    # the rare ones would seem to lead to better places than they do.
+    votes = _scale_rows(counts, 1 / (moves + 1))
+    arrivals = votes.sum(axis=0) + 0.5
     arrivals /= arrivals.sum()
 
+    same_state = sparse.kron(sparse.eye_array(n_states), np.ones((1, n_actions)), "csr")
     if support is None:
-        same_state = sparse.kron(sparse.eye_array(n_states), np.ones((1, n_actions)), "csr")
-        others = sparse.csr_array(same_state.T @ (same_state @ counts) - counts)
+        others = sparse.csr_array(same_state.T @ (same_state @ votes) - votes)
+        others.data[others.data < 1e-12] = 0
         others.eliminate_zeros()
-        weight, novelty = _most_likely(counts, others, arrivals, prior)
     else:
         others = sparse.csr_array(support != 0, dtype=float)
-        weight, novelty = _most_likely(counts, others, None, prior)
+    weight, novelty = _fit_prior(counts, others, arrivals, support is None)
+    weight = prior or weight
     share = weight / np.maximum(others.sum(axis=1) + novelty, 1e-300)
     totals = moves + weight
     transitions = _scale_rows(counts + _scale_rows(others, share * live), live / totals)
@@ -64,8 +67,8 @@ def estimate_dynamics(
     elsewhere = share * novelty * live / totals
     stored = elsewhere > LEAST_STORED_SHARE
     if stored.any():
-        anywhere = sparse.csr_array(_stand_ins(arrivals)[None, :])
-        transitions = transitions + sparse.csr_array((elsewhere * stored)[:, None]) @ anywhere
+        anywhere = same_state.T @ _stand_ins(arrivals, scattered=novelty > n_actions)
+        transitions = transitions + _scale_rows(anywhere, elsewhere * stored)
     transitions = _scale_rows(transitions, 1 / np.maximum(transitions.sum(axis=1), 1e-300))
     transitions.eliminate_zeros()
     shape = available.shape
@@ -73,43 +76,58 @@ def estimate_dynamics(
     return transitions, DynamicsUncertainty(totals.reshape(shape), left_out, arrivals, weight)
 
 
-def _most_likely(
-    counts: sparse.csr_array,
-    others: sparse.csr_array,
-    arrivals: np.ndarray | None,
-    prior: float | None,
+def _fit_prior(
+    counts: sparse.csr_array, others: sparse.csr_array, arrivals: np.ndarray, open_support: bool
 ) -> tuple[float, float]:
-    """The prior's weight, and that of `arrivals` within it, by Dirichlet-multinomial evidence."""
-    seen = counts.tocoo()
-    moves = counts.sum(axis=1)
-    nearby = others[seen.row, seen.col] if seen.nnz else np.zeros(0)
-    nearby_total = others.sum(axis=1)[seen.row]
+    """The prior's weight, and the weight of `arrivals` beside `others` in its centre.
 
-    def weights(logs: np.ndarray) -> tuple[float, float]:
-        weight = float(np.exp(logs[0])) if prior is None else prior
-        return weight, 0.0 if arrivals is None else float(np.exp(logs[1]))
+    Both come from second moments. Those make the estimate the best linear predictor of the true
+    dynamics, whether or not they are Dirichlet, and any other shrinkage would bias the coefficients.
+    """
+    tried = np.flatnonzero(counts.sum(axis=1))
+    counts, others = counts[tried], others[tried]
+    moves, votes = counts.sum(axis=1), others.sum(axis=1)
+    own_overlap, own_square = (counts * others).sum(axis=1), (others * others).sum(axis=1)
+    far_overlap, cross = counts @ arrivals, others @ arrivals
 
-    def cost(logs: np.ndarray) -> float:
-        weight, novelty = weights(logs)
-        distant = 0 if arrivals is None else novelty * arrivals[seen.col]
-        base = weight * (nearby + distant) / (nearby_total + novelty)
-        evidence = np.sum(gammaln(base + seen.data) - gammaln(base))
-        evidence -= np.sum(gammaln(weight + moves) - gammaln(weight))
-        # A wide log-normal prior settles the weights where the counts say nothing.
-        return float(logs @ logs / 18 - evidence)
+    def products(novelty: float) -> tuple[np.ndarray, np.ndarray]:
+        """For each pair, centre·frequencies and centre·centre."""
+        total = votes + novelty
+        square = own_square + 2 * novelty * cross + novelty**2 * (arrivals @ arrivals)
+        return (own_overlap + novelty * far_overlap) / (total * moves), square / total**2
 
+    def misfit(log_novelty: float) -> float:
+        overlap, square = products(np.exp(log_novelty))
+        return float(np.sum(square - 2 * overlap))
+
+    novelty = 0.0
+    if open_support:
+        novelty = float(np.exp(optimize.minimize_scalar(misfit, bounds=np.log([0.1, 1e4])).x))
+    overlap, square = (each[moves > 1] for each in products(novelty))
+    # The chance that two moves of one pair agree gives its distance from the centre, without bias.
+    agreeing = ((counts * counts).sum(axis=1) - moves)[moves > 1] / (moves * (moves - 1))[moves > 1]
+    # One made-up pair, with a weight of 1, settles it where the log says nothing.
+    share = (np.sum(agreeing - 2 * overlap + square) + 0.5) / (np.sum(1 - square) + 1)
     # A large weight would make a pair that was never tried look certain.
-    bounds = [(np.log(0.01), np.log(10)), (np.log(0.5), np.log(1e4))]
-    return weights(optimize.minimize(cost, np.zeros(2), method="L-BFGS-B", bounds=bounds).x)
+    return float(np.clip(1 / max(share, 1e-9) - 1, 0.01, 10)), novelty
 
 
-def _stand_ins(arrivals: np.ndarray) -> np.ndarray:
-    """A distribution on a few states, spread evenly from the least to the most visited."""
-    if len(arrivals) <= 2 * STAND_INS:
-        return arrivals
+def _stand_ins(arrivals: np.ndarray, scattered: bool) -> sparse.csr_array:
+    """For each state, a systematic sample (S, S) of `arrivals`.
+
+    Where moves are `scattered`, much rests on these samples, and each state gets its own so that
+    their errors cancel. Where moves are local, one shared sample keeps the solves cheap.
+    """
+    size = len(arrivals)
+    if size <= 2 * STAND_INS:
+        return sparse.csr_array(np.tile(arrivals, (size, 1)))
     order = np.argsort(arrivals, kind="stable")
-    picks = np.searchsorted(np.cumsum(arrivals[order]), (np.arange(STAND_INS) + 0.5) / STAND_INS)
-    return np.bincount(order[picks], minlength=len(arrivals)) / STAND_INS
+    golden = (np.sqrt(5) - 1) / 2
+    phases = (0.5 + scattered * golden * np.argsort(order)) % 1
+    levels = (np.arange(STAND_INS) + phases[:, None]) / STAND_INS
+    picks = order[np.searchsorted(np.cumsum(arrivals[order])[:-1], levels)]
+    places = np.repeat(np.arange(size), STAND_INS), picks.ravel()
+    return sparse.csr_array((np.full(picks.size, 1 / STAND_INS), places), shape=(size, size))
 
 
 def _scale_rows(matrix: sparse.sparray, factors: np.ndarray) -> sparse.csr_array:

@@ -1,0 +1,121 @@
+"""A fit as the contents of an archive, and back.
+
+The field names of the records here are part of the file format. To change one, raise
+`FORMAT_VERSION` and migrate the older contents on loading.
+"""
+
+from dataclasses import fields
+from typing import Any
+
+import xarray as xr
+
+from bayes_irl.inference.mixture import Component, Mixture
+from bayes_irl.inference.model import Draws, Model
+from bayes_irl.inference.priors import GaussianPrior, Priors, ScalePrior
+from bayes_irl.inference.profile import Shape
+from bayes_irl.inference.samples import Result, Samples
+from bayes_irl.inference.scales import ScalePosterior
+from bayes_irl.numerics.process import Process
+from bayes_irl.problem.demonstrations import Demonstrations
+from bayes_irl.problem.estimation import DynamicsUncertainty
+from bayes_irl.problem.log import Log
+from bayes_irl.problem.mdp import DecisionProblem
+from bayes_irl.results.archive import write_archive
+from bayes_irl.results.draws import posterior_tree
+from bayes_irl.results.fitted import Fitted
+from bayes_irl.results.saved_labels import pack_label, unpack_label
+
+
+def record(value: Any, *without: str) -> dict[str, Any]:
+    """A dataclass's fields by name."""
+    return {
+        each.name: getattr(value, each.name) for each in fields(value) if each.name not in without
+    }
+
+
+def pack_log(demos: Demonstrations) -> dict[str, Any]:
+    # The source is a path on the user's machine, which has no place in a file that they share.
+    return record(demos._log, "source") | {"state_name": pack_label(demos._log.state_name)}
+
+
+def unpack_log(packed: dict[str, Any]) -> Demonstrations:
+    named = {"source": "the saved log", "state_name": unpack_label(packed["state_name"])}
+    return Demonstrations.from_log(Log(**packed | named))
+
+
+def save_fitted(fitted: Fitted, path: Any) -> None:
+    problem, model, result = fitted.problem, fitted.model, fitted.result
+    mixture, priors = result.approximation, model.priors
+    arguments = ("transitions", "discount", "temperature", "states", "actions", "coordinates")
+    contents = {
+        "kind": "finite",
+        "problem": {name: getattr(problem, name) for name in arguments}
+        | {"terminal": problem.is_terminal, "available": problem.available},
+        "uncertainty": problem.uncertainty and record(problem.uncertainty),
+        "log": None if fitted.demos is None else pack_log(fitted.demos),
+        "feature_names": fitted.feature_names,
+        "model": record(model, "process", "priors", "uncertainty"),
+        "priors": {
+            "coefficients": record(priors.coefficients),
+            "potential": record(priors.potential),
+            "scales": [record(scale, "distribution") for scale in priors.scales],
+            "weights": priors.weights,
+        },
+        "closed_form": record(mixture, "model")
+        | {
+            "components": [component._asdict() for component in mixture.components],
+            "scales": record(mixture.scales),
+            "shape": mixture.shape._asdict(),
+        },
+        "samples": None,
+    }
+    if isinstance(result, Samples):
+        contents["samples"] = record(result, "approximation") | {"stored": result.stored._asdict()}
+    write_archive(path, contents, _readable(fitted))
+
+
+def restore_fitted(contents: dict[str, Any], kind: type[DecisionProblem]) -> Fitted:
+    problem = kind(**contents["problem"])
+    # The constructor scales the rows to sum to 1 once more, which can move their last digit.
+    problem.transitions = contents["problem"]["transitions"]
+    problem.uncertainty = contents["uncertainty"] and DynamicsUncertainty(**contents["uncertainty"])
+    saved = contents["priors"]
+    state, action = (ScalePrior(**scale) for scale in saved["scales"])
+    gaussians = GaussianPrior(**saved["coefficients"]), GaussianPrior(**saved["potential"])
+    model = Model(
+        Process.of(problem),
+        priors=Priors(*gaussians, (state, action), saved["weights"]),
+        uncertainty=problem.uncertainty if problem.discount > 0 else None,
+        **contents["model"],
+    )
+    saved = contents["closed_form"]
+    parts = {
+        "components": tuple(Component(**component) for component in saved["components"]),
+        "scales": ScalePosterior(tuple(saved["scales"]["edges"]), saved["scales"]["mass"]),
+        "shape": Shape(**saved["shape"]),
+    }
+    mixture = Mixture(model, **saved | parts)
+    result: Result = mixture
+    if saved := contents["samples"]:
+        result = Samples(mixture, **saved | {"stored": Draws(**saved["stored"])})
+    demos = contents["log"] and unpack_log(contents["log"])
+    return Fitted(problem, demos, contents["feature_names"], result)
+
+
+def _readable(fitted: Fitted) -> dict[str, xr.Dataset]:
+    """The small draws and the reward's band, for readers that have only xarray or ArviZ."""
+    tree = posterior_tree(fitted)
+    posterior = tree["posterior"].to_dataset()
+    mean, sd, (lower, upper) = fitted.band("reward")
+    band = {"mean": mean, "sd": sd, "lower": lower, "upper": upper}
+    groups = {
+        "posterior": posterior.drop_dims(["state", "action"]),
+        "reward": xr.Dataset(
+            {name: (("state", "action"), values) for name, values in band.items()},
+            {axis: posterior[axis] for axis in ("state", "action")},
+            {"prob": 0.9},
+        ),
+    }
+    if "sample_stats" in tree:
+        groups["sample_stats"] = tree["sample_stats"].to_dataset()
+    return groups
