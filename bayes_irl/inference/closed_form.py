@@ -10,7 +10,7 @@ from bayes_irl.inference.linearised import Linearised, Point, WithResidual, line
 from bayes_irl.inference.mixture import Component, Mixture
 from bayes_irl.inference.mode import Mode, evaluate, find_mode, point_of
 from bayes_irl.inference.model import Model
-from bayes_irl.inference.moments import Solution, State, draw_probes, log_of, match_moments
+from bayes_irl.inference.moments import Probes, Solution, State, draw_probes, log_of, match_moments
 from bayes_irl.inference.profile import Shape, find_shape
 from bayes_irl.inference.scales import MOST_SMALL_PAIRS, fixed_posterior, scale_posterior
 from bayes_irl.numerics.softmax import softmax

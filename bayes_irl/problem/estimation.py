@@ -82,7 +82,7 @@ def _fit_prior(
     """The prior's weight, and the weight of `arrivals` beside `others` in its centre.
 
     Both come from second moments. Those make the estimate the best linear predictor of the true
-    dynamics, whether or not they are Dirichlet, and any other shrinkage would bias the coefficients.
+    dynamics, Dirichlet or not, and any other shrinkage would bias the coefficients.
     """
     tried = np.flatnonzero(counts.sum(axis=1))
     counts, others = counts[tried], others[tried]

@@ -65,7 +65,7 @@ def find_trouble(fitted: Fitted) -> list[str]:
 def about_chains(
     few: dict[str, np.ndarray], rewards: np.ndarray | None, diverging: np.ndarray
 ) -> list[str]:
-    """Trouble in MCMC. Arrays of draws are (values, chains · draws), `diverging` (chains, draws)."""
+    """Trouble in MCMC. Draws are (values, chains · draws), and `diverging` (chains, draws)."""
     trouble, chains = [], len(diverging)
     checks = [(what, values, convergence.RELIABLE_R_HAT) for what, values in few.items()]
     if rewards is not None:
