@@ -42,6 +42,5 @@ if __name__ == "__main__":
     point = posterior.least_squares.reward(states)
     mean = posterior.summary("least_squares_reward", states=states)["mean"].to_numpy()
     for name, estimate in (("Algorithm 1", point), ("posterior mean", mean)):
-        print(
-            f"| continuous, {name} | {np.sqrt(squared_error(estimate, truth(states), actions)):.3f} |"
-        )
+        error = np.sqrt(squared_error(estimate, truth(states), actions))
+        print(f"| continuous, {name} | {error:.3f} |")

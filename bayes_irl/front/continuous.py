@@ -25,7 +25,7 @@ from bayes_irl.inference.priors import Residual
 from bayes_irl.numerics.memory import require_memory
 from bayes_irl.numerics.progress import progress_bar
 from bayes_irl.problem.continuous import ContinuousMDP
-from bayes_irl.problem.continuous_log import ContinuousLog
+from bayes_irl.problem.continuous_log import ContinuousLog, thin
 from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.problem.labels import listing
 from bayes_irl.results.continuous import ContinuousFit
@@ -33,6 +33,8 @@ from bayes_irl.results.printing import lay_out
 
 if TYPE_CHECKING:
     import xarray as xr
+
+_SHOWN_STATES = 200
 
 
 class ContinuousPosterior(Posterior):
@@ -87,7 +89,7 @@ class ContinuousPosterior(Posterior):
     def mle_policy(self) -> ContinuousPolicy:  # type: ignore[override]
         """The penalised maximum-likelihood policy, a function from states to probabilities."""
         fit = self._fit
-        return ContinuousPolicy(fit.result.mle, self._demos, fit.log.columns, fit.mdp.actions)
+        return ContinuousPolicy(fit.result.mle, self._demos, fit.columns, fit.mdp.actions)
 
     @cached_property
     def least_squares(self) -> ContinuousReward:  # type: ignore[override]
@@ -117,7 +119,7 @@ class ContinuousPosterior(Posterior):
         """The mean log predictive probability of the choices in `demos`. Higher is better."""
         log = ContinuousLog.of(demos, self.mdp)
         states, actions, counts, *_ = log.choices
-        if len(log.columns) > 1 or len(self._fit.log.columns) > 1:
+        if len(log.columns) > 1 or len(self._fit.columns) > 1:
             states = self._fit.states(pd.DataFrame(states, columns=log.columns))
         blocks = self._fit.blocks(len(states))
         policy = np.vstack([self._fit.values("policy", states[b]).mean(axis=2) for b in blocks])
@@ -127,7 +129,7 @@ class ContinuousPosterior(Posterior):
         fit, demos, mdp = self._fit, self._demos, self.mdp
         episodes = f" in {demos.n_episodes:,} episodes" if demos.n_episodes else ""
         facts = {
-            "Data": f"{demos.n_choices:,} choices{episodes}, at {listing(fit.log.columns)}",
+            "Data": f"{demos.n_choices:,} choices{episodes}, at {listing(fit.columns)}",
             "Problem": mdp.describe(),
             "Basis": fit.describe_basis(),
         }
@@ -177,7 +179,10 @@ def fit_continuous(
         "Residual scales": scales if result.residual_scale.any() else "none",
         "Method": f"{engine} {draws:,} draws, seed {seed}",
     }
-    fit = ContinuousFit(mdp, log, names, function, result)
+    states, actions, counts, *_ = log.choices
+    shown = np.unique(states[thin(len(states), _SHOWN_STATES)], axis=0)
+    action_counts = np.bincount(actions, counts, mdp.n_actions)
+    fit = ContinuousFit(mdp, log.columns, shown, action_counts, names, function, result)
     return ContinuousPosterior(fit, demos, features, residual.weights, settings)
 
 

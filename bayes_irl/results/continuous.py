@@ -12,7 +12,6 @@ from bayes_irl.inference.marginals import QUANTITIES
 from bayes_irl.numerics.memory import require_memory
 from bayes_irl.numerics.quantiles import Marginals
 from bayes_irl.problem.continuous import ContinuousMDP, StateFunction, state_array
-from bayes_irl.problem.continuous_log import ContinuousLog, thin
 from bayes_irl.problem.labels import as_index, listing
 from bayes_irl.results import trouble
 from bayes_irl.results.convergence import chain_diagnostics
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
 _OVER_FEATURES = ("coefficients", "least_squares_coefficients")
 _STATE_FREE = (*_OVER_FEATURES, "residual_scale")
 _NAMES = (*QUANTITIES, "least_squares_coefficients")
-_SHOWN_STATES = 200
 _BLOCK_VALUES = 4_000_000
 _FEW_CHOICES = 10
 
@@ -35,17 +33,15 @@ class ContinuousFit:
     """What the results are made from. Its methods answer in the reward's own units."""
 
     mdp: ContinuousMDP
-    log: ContinuousLog
+    columns: pd.Index  # the names of the state's columns
+    shown: np.ndarray  # (n, d): the states to read it at when none are given
+    action_counts: np.ndarray  # (A,)
     feature_names: pd.Index
     features: StateFunction  # from (n, d) to (n, A, K)
     result: ContinuousDraws
 
     def states(self, given: Any) -> np.ndarray:
-        """The given states (n, d), or else a sorted sample of the logged ones."""
-        if given is not None:
-            return state_array(given, self.log.columns)
-        logged = self.log.choices.states
-        return np.unique(logged[thin(len(logged), _SHOWN_STATES)], axis=0)
+        return self.shown if given is None else state_array(given, self.columns)
 
     def values(self, name: str, states: np.ndarray) -> np.ndarray:
         """The draws of a quantity, on the last axis. Terminal states have zeros."""
@@ -72,7 +68,7 @@ class ContinuousFit:
         values, more = self.values(name, states), {}
         quantiles = np.quantile(values, [(1 - prob) / 2, (1 + prob) / 2], axis=-1)
         band = Marginals(values.mean(axis=-1), values.std(axis=-1), quantiles)
-        labels = as_index(pd.DataFrame(states, columns=self.log.columns))
+        labels = as_index(pd.DataFrame(states, columns=self.columns))
         if name in _STATE_FREE:
             index = self.feature_names.rename("feature") if name in _OVER_FEATURES else TERMS
         else:
@@ -119,7 +115,7 @@ class ContinuousFit:
         }
         if len(self.feature_names):
             coordinates["feature"] = coordinate(self.feature_names)
-        for column, values in zip(self.log.columns, states.T, strict=True):
+        for column, values in zip(self.columns, states.T, strict=True):
             coordinates[f"state_{column}".replace("/", "_")] = ("state", values)
         return with_statistics(xr.Dataset(variables, coordinates), result.statistics)
 
@@ -133,13 +129,12 @@ class ContinuousFit:
         return f"a constant and {extras} of your functions"
 
     def trouble(self) -> list[str]:
-        result, choices = self.result, self.log.choices
+        result = self.result
         neither = np.zeros(len(self.feature_names), dtype=bool)
         weak = (result.prior_share > 0.5) & ~result.unidentified
         found = trouble.Identification(result.unidentified, weak, neither, neither, np.empty(0))
         messages = trouble.about_coefficients(found, self.feature_names, result.prior_distance)
-        counts = np.bincount(choices.actions, choices.counts, choices.n_actions)
-        if (rare := counts < _FEW_CHOICES).any():
+        if (rare := self.action_counts < _FEW_CHOICES).any():
             messages.append(
                 f"The log holds fewer than {_FEW_CHOICES} choices of "
                 f"{listing(self.mdp.actions[rare])}, which barely bounds how costly that is. The "
@@ -148,7 +143,7 @@ class ContinuousFit:
         if result.statistics:
             few = {"the coefficients": result.coefficients.T}
             few["the residual's scales"] = result.residual_scale.T
-            rewards = np.concatenate(self.values("reward", self.states(None)[::10]))
+            rewards = np.concatenate(self.values("reward", self.shown[::10]))
             messages += trouble.about_chains(few, rewards, result.statistics["diverging"])
         if not result.converged:
             messages.append(

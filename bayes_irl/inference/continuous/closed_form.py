@@ -12,13 +12,13 @@ from scipy.linalg import eigh, solve_triangular
 
 from bayes_irl.inference.continuous.design import Design, Expansion
 from bayes_irl.inference.continuous.dynamics import Dynamics
-from bayes_irl.inference.continuous.gaussian import Gaussian, Priors
+from bayes_irl.inference.continuous.gaussian import Gaussian, Priors, Scales
 from bayes_irl.inference.continuous.scales import ScaleSampler, Weighed
 
 _ROUNDS = 40
 _ADAPTIVE_ROUNDS = 10
 _LARGEST_STEP = 1.5
-_LEAST_SIGNAL_TO_NOISE = 5.0
+_LEAST_SIGNAL_TO_NOISE = 4.0
 
 
 @dataclass(frozen=True)
@@ -79,10 +79,9 @@ def find_peak(model: Model, q: np.ndarray, rng: np.random.Generator) -> Peak:
     sampler = ScaleSampler(model.priors, rng)
     potential = np.zeros(design.basis.size)
     longest, last_step = 1.0, np.zeros(design.size)
+    needs_value = bool(model.dynamics.steps or design.n_features or model.priors.potential)
     for round_ in range(_ROUNDS):
-        expansion = design.expand(
-            q, value=bool(model.dynamics.steps or design.n_features or model.priors.potential)
-        )
+        expansion = design.expand(q, value=needs_value)
         linear = Linearised(model, q, expansion)
         error_roots = model.dynamics.error_roots(design, potential)
         adapt = round_ < _ADAPTIVE_ROUNDS
@@ -91,11 +90,12 @@ def find_peak(model: Model, q: np.ndarray, rng: np.random.Generator) -> Peak:
         acting = (weighed.mean.reward + weighed.mean.error)[0]
         step = linear.soft_q(acting) - q
         # The step's squared length in standard errors, summed over every direction.
-        converged = round_ > 0 and step @ expansion.information @ step < 0.05
+        length = step @ expansion.information @ step
+        converged = round_ > 0 and length < 0.05
         if converged and (sampler.settled or not adapt):
             break
-        if step @ expansion.information @ last_step < -0.5 * step @ expansion.information @ step:
-            longest = max(longest / 2, 0.1) if round_ > 3 else longest
+        if round_ > 3 and step @ expansion.information @ last_step < -length / 2:
+            longest = max(longest / 2, 0.1)  # the steps are swinging back and forth
         share = min(longest, _LARGEST_STEP / max(design.typical_change(step), 1e-300))
         last_step = share * step
         q = q + last_step
@@ -144,7 +144,7 @@ def blind_directions(peak: Peak) -> np.ndarray:
     count = model.design.n_features
     if not count:
         return np.zeros((0, 0))
-    part = peak.gaussian.given(peak.weighed.scales[peak.weighed.weights.argmax()])
+    part = peak.gaussian.given(Scales(0.0, 0.0, 0))
     noise = sum(
         step.noise_products(
             peak.linear.slope[:, :count].T, solve_triangular(part.factor, loading, lower=True)

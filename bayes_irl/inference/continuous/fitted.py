@@ -47,9 +47,8 @@ class ContinuousDraws:
         """
         vectors = self.q if name in ("potential", "policy") else getattr(self, name)
         values = evaluate(self.basis, vectors, states, features)
-        varying = vectors[:, features.shape[2] :].reshape(len(vectors), -1, self.basis.size)[
-            ..., 1:
-        ]
+        on_basis = vectors[:, features.shape[2] :].reshape(len(vectors), -1, self.basis.size)
+        varying = on_basis[..., 1:]
         shared = varying.mean(axis=1, keepdims=True)
         strays = np.resize(self.strays, (len(vectors), self.strays.shape[1]))
         slopes = np.linalg.norm(shared, axis=2) * strays[:, :1]
