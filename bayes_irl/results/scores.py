@@ -56,7 +56,7 @@ class HeldOut:
             (self.choices**2, len(values)) if self.by_episode else (self.choices, total)
         )
         variance = weights @ (values - mean) ** 2 * units / (units - 1) if units > 1 else np.nan
-        return float(mean), float(np.sqrt(variance) / total)
+        return float(mean), round(float(np.sqrt(variance) / total), 14)
 
     def table(self) -> pd.DataFrame:
         rows = [(*self.mean(each), *self.mean(each - self.scores[0])) for each in self.scores]
@@ -77,7 +77,9 @@ def score_rows(
         for each in (policy, trained, uniform)
     ]
     counts = np.bincount(rows.pair, rows.count, available.size).reshape(available.shape)
-    offered = counts.sum(axis=1, keepdims=True) * available * (uniform < 1)
+    # A forced action tests nothing, and of two actions the likelier only mirrors the other.
+    telling = available & (uniform < 1) & ((uniform < 0.5) | (policy <= 0.5))
+    offered = counts.sum(axis=1, keepdims=True) * telling
     forecasts = np.array([policy, offered, counts])[:, offered > 0]
     return HeldOut(np.array(scores) / choices, choices, by_episode, forecasts)
 

@@ -120,7 +120,7 @@ def _findings(settings: pd.DataFrame) -> list[str]:
             shifts = settings[column][rows]
             verdict = "depends on" if shifts.max() > 0.5 else "hardly depends on"
             findings.append(
-                f"The result {verdict} {changed}: {what} moves by at most "
+                f"The result {verdict} {changed}: {what} moves by up to "
                 f"{shifts.max():.2f} standard deviations ({shifts.idxmax()})."
             )
     if of_discount.any() and "log_evidence" in settings:

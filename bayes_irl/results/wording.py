@@ -21,6 +21,17 @@ def quoted(value: Any) -> str:
     return f"“{label(value)}”" if isinstance(value, str) else label(value)
 
 
+def action_name(value: Any, most: int = 80) -> str:
+    """A number alone would not read as the name of an action."""
+    return f"“{label(value, most)}”" if isinstance(value, str) else f"action {label(value, most)}"
+
+
+def share_of(part: int, whole: int, noun: str) -> str:
+    if part == whole > 1:
+        return f"all {counted(whole, noun)}"
+    return f"{part:,} of the {counted(whole, noun)}"
+
+
 def joined(items: Iterable[str], most: int = 6) -> str:
     """As in "a, b and c", counting any past the `most`."""
     parts = list(items)

@@ -152,7 +152,9 @@ def reward_panels(
         if share[layout.states, action].max() > 0.01:
             layout.band(axes, floor[..., action], ORANGE, "floor: no data removes it")
         layout.centre(axes, band.mean[:, action], "black")
-        layout.finish(axes, "reward", f"Reward of {literal(fitted.problem.actions[action])}")
+        layout.finish(
+            axes, "reward", f"Reward of {canvas.action_title(fitted.problem.actions[action])}"
+        )
 
     return [
         partial(draw, *each) for each in layouts(fitted, band.mean, actions, states, order).items()
@@ -167,7 +169,9 @@ def policy_panels(
     states: Any = None,
     order: str = "auto",
 ) -> list[Panel]:
-    visits = fitted.model.visits
+    visits, choosing = fitted.model.visits, fitted.problem.available.sum(axis=1) > 1
+    if states is None and actions is None and choosing.any():
+        states = fitted.problem.states[choosing]
     seen = np.where(visits > 0, 1, np.nan)[:, None]
     shares = seen * fitted.model.counts / np.maximum(visits, 1e-300)[:, None]
 
@@ -182,7 +186,9 @@ def policy_panels(
             mle = (seen * fitted.mle_policy)[:, action]
             cross = {"marker": "x", "color": VERMILION, "linewidths": 0.7}
             layout.dots(axes, mle, s=largest / 5, label="MLE policy", **cross)
-        layout.finish(axes, "probability", f"Choosing {literal(fitted.problem.actions[action])}")
+        layout.finish(
+            axes, "probability", f"Choosing {canvas.action_title(fitted.problem.actions[action])}"
+        )
 
     return [
         partial(draw, *each) for each in layouts(fitted, band.mean, actions, states, order).items()

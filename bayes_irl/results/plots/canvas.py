@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 
-from bayes_irl.results.wording import label
+from bayes_irl.results.wording import action_name, label
 
 type Panel = Callable[[Axes], None]
 
@@ -39,6 +39,10 @@ STYLE: dict[Any, Any] = {
 def literal(value: Any, most: int = 22) -> str:
     """A label that Matplotlib will not read as mathematics."""
     return label(value, most).replace("$", r"\$")
+
+
+def action_title(value: Any, most: int = 22) -> str:
+    return literal(action_name(value, most), most + 10)
 
 
 def legend(axes: Axes, columns: int = 2) -> None:

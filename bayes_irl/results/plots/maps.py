@@ -16,6 +16,7 @@ from bayes_irl.results.plots import canvas
 from bayes_irl.results.plots.bands import MOST_NAMED, is_ordered, leading_actions, positions
 from bayes_irl.results.plots.canvas import BLUE, Panel, literal
 from bayes_irl.results.summaries import check_request
+from bayes_irl.results.wording import counted
 
 MAPPED = ("reward", "least_squares_reward", "policy", "potential")
 BLANK = "#DDDDDD"
@@ -76,7 +77,7 @@ def map_panels(fitted: Fitted, name: str = "reward", action: Any = None) -> list
         )
         mean, sd, blank = mean[:, chosen[0]], sd[:, chosen[0]], ~problem.available[:, chosen[0]]
         what = "probability" if name == "policy" else what
-        title = f"{what.capitalize()} of {literal(problem.actions[chosen[0]], 16)}"
+        title = f"{what.capitalize()} of {canvas.action_title(problem.actions[chosen[0]], 14)}"
     return [
         partial(draw_map, problem, np.where(blank, np.nan, values), f"{title}: {part}", key, scale)
         for values, part, key, scale in (
@@ -90,11 +91,7 @@ def coverage_panels(fitted: Fitted) -> list[Panel]:
     problem, visits = fitted.problem, fitted.model.visits
     live = np.flatnonzero(~problem.is_terminal)
     unseen = np.count_nonzero(visits[live] == 0)
-    title = (
-        f"Logged choices (none in {unseen:,} of {len(live):,} states)"
-        if unseen
-        else "Logged choices"
-    )
+    title = f"Logged choices (none in {counted(unseen, 'state')})" if unseen else "Logged choices"
 
     def draw(axes: Axes) -> None:
         if len(live) <= MOST_NAMED:

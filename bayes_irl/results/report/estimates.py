@@ -14,10 +14,19 @@ from bayes_irl.results.plots.comparisons import draw_intervals
 from bayes_irl.results.report.page import Figure, Section, Table
 from bayes_irl.results.summaries import summarise
 from bayes_irl.results.trouble import identify
-from bayes_irl.results.wording import counted, joined, label, number, percent, quoted, span
+from bayes_irl.results.wording import (
+    action_name,
+    joined,
+    label,
+    number,
+    percent,
+    quoted,
+    share_of,
+    span,
+)
 
 MOST_ROWS = 60
-MOST_NAMED = 3
+MOST_NAMED = 4
 FEW_ROWS = 5
 
 
@@ -49,17 +58,16 @@ def coefficients(fitted: Fitted) -> Section | None:
     ):
         if len(rows):
             named = [
-                f"{quoted(name)} ({number(mean, sd)}, 90% band {span(lower, upper, sd)})"
-                for name, mean, sd, lower, upper in rows[
-                    ["mean", "sd", "lower", "upper"]
-                ].itertuples()
+                f"{quoted(row.Index)} ({number(row.mean, 3 * row.sd)}; {'90% band ' * (not place)}"
+                f"{span(row.lower, row.upper, 3 * row.sd)})"
+                for place, row in enumerate(rows.itertuples())
             ]
             subject = "The coefficient is" if len(rows) == 1 else "The coefficients are"
-            findings.append(f"{subject} {verb} for {joined(named, MOST_NAMED + 1)}.")
+            findings.append(f"{subject} {verb} for {joined(named, MOST_NAMED)}.")
     if len(unsure := ranked[(ranked["lower"] <= 0) & (ranked["upper"] >= 0)]):
         findings.append(
-            f"The data do not settle the sign of {joined(map(quoted, unsure.index))}: "
-            f"{'its 90% band includes' if len(unsure) == 1 else 'their 90% bands include'} 0."
+            f"The data leave the coefficient’s sign open for {joined(map(quoted, unsure.index))}: "
+            f"{'the 90% band includes' if len(unsure) == 1 else 'the 90% bands include'} 0."
         )
     if not by_data.all():
         names = joined(map(quoted, table.index[~by_data]))
@@ -100,7 +108,7 @@ def reward(fitted: Fitted) -> Section:
         state, action = divmod(int(pair), problem.n_actions)
         sd, (lower, upper) = band.sd[state, action], band.quantiles[:, state, action]
         ends.append(
-            f"{quoted(problem.actions[action])} in state {quoted(problem.states[state])}, at "
+            f"{action_name(problem.actions[action])} in state {quoted(problem.states[state])}, at "
             f"{number(mean[state, action], sd)} ({span(lower, upper, sd)})"
         )
     width = np.median(np.diff(band.quantiles, axis=0)[0][available])
@@ -136,10 +144,10 @@ def policy(fitted: Fitted, band: Marginals) -> Section:
     clear = (band.quantiles[0][states, best] > rivals.max(axis=1)) & choosing
     shares = fitted.model.counts.sum(axis=0) / visits.sum()
     sentence = (
-        f"The most common action is {quoted(problem.actions[shares.argmax()])}, with "
-        f"{percent(shares.max())} of the choices. In {clear.sum():,} of the "
-        f"{counted(choosing.sum(), 'state')} that offer a choice, one action is clearly the most "
-        "likely: its band lies above all the others'. Where a state has few choices, its estimate "
+        f"The most common choice is {action_name(problem.actions[shares.argmax()])}, at "
+        f"{percent(shares.max())} of the log. In {share_of(clear.sum(), choosing.sum(), 'state')} "
+        "with a choice to make, one action is clearly the most likely: its band lies above those "
+        "of the others. Where a state has few choices, its estimate "
         "leans on the features and on other states, so it need not follow the observed frequency."
     )
     caption = (

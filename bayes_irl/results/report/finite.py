@@ -3,13 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from bayes_irl.results.checks import Checks
 from bayes_irl.results.files import checked_path
+from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.printing import facts
 from bayes_irl.results.refits import with_few_draws
 from bayes_irl.results.report import estimates, limits
 from bayes_irl.results.report.page import Section, settings_section, write_page
 from bayes_irl.results.sensitivity import Sensitivity
+from bayes_irl.results.wording import counted, quoted
 
 # Past this many pairs, the report economises on draws and refits so as not to outlast the fit.
 LARGE = 5_000
@@ -35,7 +39,6 @@ def write_report(
             "may differ a little from those of the posterior's own summaries."
         )
     policy = checks.replicated.policy if large else fitted.band("policy")
-    lines = facts(fitted)
     sections = [
         estimates.coefficients(fitted),
         estimates.reward(shown),
@@ -43,10 +46,36 @@ def write_report(
         estimates.residual(shown, checks.features),
         limits.identification(shown),
         limits.more_data(fitted, checks),
-        limits.checks_and_diagnostics(fitted, checks, trouble, large),
+        limits.model_checks(fitted, checks, large),
+        limits.diagnostics(fitted, trouble),
         None if sensitivity is None else limits.sensitivity(sensitivity),
         *more,
-        settings_section(lines, notes),
+        settings_section(_settings(fitted), notes),
     ]
-    subtitle = f"Inferred from {lines['Data']}. The problem has {lines['Problem']}."
-    write_page(path, title, subtitle, [section for section in sections if section is not None])
+    present = [section for section in sections if section is not None]
+    write_page(path, title, _subtitle(fitted), present)
+
+
+def _subtitle(fitted: Fitted) -> str:
+    problem, demos = fitted.problem, fitted.demos
+    source = "a policy that is known exactly"
+    if demos is not None:
+        source = counted(demos.n_choices, "logged choice")
+        source += f" in {counted(demos.n_episodes, 'episode')}" if demos.n_episodes else ""
+    return (
+        f"Inferred from {source}, over {counted(problem.n_states, 'state')} and "
+        f"{counted(problem.n_actions, 'action')}. The decision maker is taken to favour the "
+        f"actions that earn more, with a discount of {problem.discount:.10g} on the future."
+    )
+
+
+def _settings(fitted: Fitted) -> dict[str, str]:
+    lines, prior = facts(fitted), fitted.model.priors.coefficients
+    # The printed form gives only the range of widths that differ.
+    if " to " in prior.description and len(prior.mean) <= estimates.MOST_ROWS:
+        both = fitted.problem.temperature * np.array([prior.mean, 1 / prior.root.diagonal()])
+        lines["Coefficient prior"] = "; ".join(
+            f"{quoted(name)} Normal({mean:.4g}, {sd:.4g})"
+            for name, mean, sd in zip(fitted.feature_names, *both, strict=True)
+        )
+    return lines

@@ -1,5 +1,6 @@
 """The report's sections on how far to trust it: identification, coverage and checks."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,7 +16,15 @@ from bayes_irl.results.report.page import Figure, Section, Table
 from bayes_irl.results.sensitivity import Sensitivity
 from bayes_irl.results.summaries import summarise
 from bayes_irl.results.trouble import identify
-from bayes_irl.results.wording import counted, joined, label, number, percent, quoted, span
+from bayes_irl.results.wording import (
+    counted,
+    joined,
+    label,
+    number,
+    percent,
+    quoted,
+    share_of,
+)
 
 FEW_ROWS = 8
 PREDICTORS = ["this posterior", "each state's own frequencies", "uniform choice"]
@@ -37,7 +46,7 @@ def identification(fitted: Fitted) -> Section:
         )
         share = float(np.median(floor / (sd + 1e-300)))
         outlook = (
-            f"With unlimited data, and a residual of the size found here, the typical reward band "
+            "With unlimited data, and a residual of the size found here, the typical reward band "
             f"would keep {percent(share)} of its width."
         )
         if share > 0.6:
@@ -62,9 +71,9 @@ def identification(fitted: Fitted) -> Section:
             else "Every combination of the features affects the choices, so none is pure shaping."
         )
     sentences.append(
-        f"The discount ({problem.discount:.10g}) and the temperature ({problem.temperature:g}) were "
-        "assumed, not learnt. The temperature only sets the reward's unit, but another discount "
-        "can change the estimates."
+        f"The discount ({problem.discount:.10g}) and the temperature ({problem.temperature:g}) "
+        "were assumed, not learnt. The temperature only sets the reward's unit, but another "
+        "discount can change the estimates."
     )
     return Section("What is not identified", sentences, findings=findings)
 
@@ -79,9 +88,8 @@ def more_data(fitted: Fitted, checks: Checks) -> Section | None:
     best = best[problem.available.sum(axis=1)[best] > 1][:FEW_ROWS]
     unseen = np.count_nonzero(visits[live] == 0)
     sentence = (
-        f"The log covers {live.sum() - unseen:,} of the {counted(live.sum(), 'state')} where an "
-        f"action is taken, with a median of {counted(np.median(visits[visits > 0]), 'choice')} in "
-        "each. "
+        f"The log covers {share_of(live.sum() - unseen, live.sum(), 'state')} where an action is "
+        f"taken, with a median of {counted(np.median(visits[visits > 0]), 'choice')} in each. "
     )
     sentence += "In the others, the estimates rest on the model. " * bool(unseen)
     sentence += (
@@ -93,33 +101,34 @@ def more_data(fitted: Fitted, checks: Checks) -> Section | None:
     columns = {
         "choices so far": [f"{count:,.0f}" for count in visits[best]],
         "least certain action": [label(problem.actions[action], 40) for action in actions],
-        "its probability": list(map(span, lower, upper, upper - lower)),
+        "its probability": [
+            f"{low:.1%} to {high:.1%}" for low, high in zip(lower, upper, strict=True)
+        ],
         "bits per choice": [number(each, each) for each in information[best] / np.log(2)],
     }
     frame = pd.DataFrame(columns, problem.states.to_flat_index()[best].rename("state"))
     tables = [Table(frame, "The most informative states to observe next, with 90% bands.")]
     figure = Figure(maps.coverage_panels(fitted), "How the logged choices spread over the states.")
     named = joined(map(quoted, frame.index[:3]))
-    findings = [f"One more choice would tell most in the state{'s' * (len(best) > 1)} {named}."]
+    findings = [f"New observations would teach the most in state{'s' * (len(best) > 1)} {named}."]
     count = min(len(best), 1)
     return Section(
         "Where more data would help most", [sentence], [figure], tables[:count], findings[:count]
     )
 
 
-def checks_and_diagnostics(
-    fitted: Fitted, checks: Checks, trouble: list[str], large: bool
-) -> Section:
-    title = "Checks and diagnostics"
-    parts = [_held_out(fitted, large), _assumptions(checks), _engine(fitted, trouble)]
-    return Section(
-        title,
-        [each for part in parts for each in part.sentences],
-        [each for part in parts for each in part.figures],
-        [each for part in parts for each in part.tables],
-        [each for part in parts for each in part.findings],
-        [each for part in parts for each in part.warnings],
-    )
+def model_checks(fitted: Fitted, checks: Checks, large: bool) -> Section:
+    held_out, found = _held_out(fitted, large), checks.all
+    if not found:
+        return held_out
+    columns = {
+        "result": ["passed" if check.passed else "flagged" for check in found],
+        "finding": [check.finding for check in found],
+    }
+    frame = pd.DataFrame(columns, pd.Index([check.name for check in found], name="check"))
+    table = Table(frame, "Tests of what the model assumes.", prose=True)
+    flagged = [check.finding for check in found if not check.passed]
+    return replace(held_out, tables=[*held_out.tables, table], warnings=flagged)
 
 
 def sensitivity(found: Sensitivity) -> Section:
@@ -145,7 +154,7 @@ def sensitivity(found: Sensitivity) -> Section:
 def _held_out(fitted: Fitted, large: bool) -> Section:
     folds = 0 if fitted.demos is None else scores.usable_folds(fitted.demos, fitted.problem)
     if folds < 2:
-        return Section("", ["There are no choices to hold out, so no prediction was tested."])
+        return Section("Checks", ["There are no choices to hold out, so no prediction was tested."])
     model, notes = fitted.model, scores.caveats(fitted)
     if large and model.priors.learnt.any():
         model = with_scales(model, tuple(fitted.result.approximation.scales.moment(1)))
@@ -171,10 +180,10 @@ def _held_out(fitted: Fitted, large: bool) -> Section:
         f"frequencies and {chance[2]} for uniform choice."
     )
     columns = {
-        "log score": list(map(number, table["score"], table["se"])),
+        "log score": [number(each, 0.001) for each in table["score"]],
         "typical probability": chance,
         "against this posterior": [
-            "" if name == "posterior" else f"{number(gap, error)} ± {number(error, error)}"
+            "" if name == "posterior" else f"{number(gap, 0.001)} ± {number(error, 0.001)}"
             for name, gap, error in table[["difference", "difference_se"]].itertuples()
         ],
     }
@@ -183,32 +192,22 @@ def _held_out(fitted: Fitted, large: bool) -> Section:
         "typical probability is its exponential, and ± is one standard error."
     )
     shown = Table(pd.DataFrame(columns, pd.Index(PREDICTORS, name="predictor")), caption)
-    caption = "Actions that are given a probability should be chosen about that often."
+    caption = (
+        "Actions that are given a probability should be chosen about that often. The bars show how "
+        "far chance alone would move a point, if choices were independent."
+    )
     figure = Figure([partial(comparisons.draw_calibration, held)], caption)
     figures = [figure] * bool(held.forecasts.size)
-    return Section("", [" ".join([method, *notes])], figures, [shown], [finding])
+    return Section("Checks", [" ".join([method, *notes]), finding], figures, [shown], [finding])
 
 
-def _assumptions(checks: Checks) -> Section:
-    found = checks.all
-    if not found:
-        return Section("")
-    columns = {
-        "result": ["passed" if check.passed else "flagged" for check in found],
-        "finding": [check.finding for check in found],
-    }
-    frame = pd.DataFrame(columns, pd.Index([check.name for check in found], name="check"))
-    table = Table(frame, "Tests of what the model assumes.", prose=True)
-    return Section("", tables=[table], warnings=[each.finding for each in found if not each.passed])
-
-
-def _engine(fitted: Fitted, trouble: list[str]) -> Section:
+def diagnostics(fitted: Fitted, trouble: list[str]) -> Section:
     result = fitted.result
-    verdict = "Its warnings are at the top of this page." if trouble else "It raised no warning."
+    verdict = "The fit’s warnings open this page." if trouble else "The fit raised no warning."
     if not isinstance(result, Samples):
         outcome = "converged" if result.converged else "did not converge"
         sentence = f"The posterior was approximated in closed form, which {outcome}. {verdict}"
-        return Section("", [sentence], warnings=trouble)
+        return Section("Diagnostics", [sentence], warnings=trouble)
     table = pd.concat([summarise(fitted, name, 0.9) for name in ("coefficients", "residual_scale")])
     diverging = result.statistics["diverging"]
     sentence = (
@@ -219,4 +218,4 @@ def _engine(fitted: Fitted, trouble: list[str]) -> Section:
     )
     panels = comparisons.engine_panels(closed_form_of(fitted), fitted)
     figure = Figure(panels, "NUTS against the closed form, which approximates the same posterior.")
-    return Section("", [sentence], [figure], warnings=trouble)
+    return Section("Diagnostics", [sentence], [figure], warnings=trouble)

@@ -1,0 +1,13 @@
+import pytest
+
+import bayes_irl as birl
+
+
+@pytest.fixture(scope="package")
+def world():
+    return birl.datasets.gridworld(size=4, episodes=100, steps=15)
+
+
+@pytest.fixture(scope="package")
+def posterior(world):
+    return birl.fit(world.demos, world.mdp, world.features, draws=400)
