@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 WIDTH = 100
 MOST_ROWS = 12
 MOST_STRANDED = 0.05
+ZERO_UNKNOWN = "Choices need not show the reward's zero"
 
 
 class Counterfactual(Outcomes):
@@ -26,11 +27,18 @@ class Counterfactual(Outcomes):
     Attributes:
         mdp: The changed problem, whose labels the tables carry.
         changes: What was changed, in words.
+        notes: What the answer assumes beyond the fit, in plain sentences.
     """
 
     def __init__(self, fitted: Fitted, change: Change, changes: list[str], n_draws: int) -> None:
         super().__init__(fitted, change.embedding.changed, change, n_draws)
-        self.changes = changes
+        self.changes, self.notes = changes, []
+        if self.mdp.discount != fitted.problem.discount:
+            self.notes.append(
+                f"{ZERO_UNKNOWN}, and a change in value across discounts rests on it."
+            )
+        elif self.mdp.is_terminal.any() and not fitted.problem.is_terminal.any():
+            self.notes.append(f"{ZERO_UNKNOWN}, and the worth of ending an episode rests on it.")
 
     def largest_changes(self, count: int = 10, prob: float = 0.9) -> pd.DataFrame:
         """From `summary("policy_change")`, the most changed action of the most changed states."""
@@ -52,8 +60,7 @@ class Counterfactual(Outcomes):
                 f"change in value {shares['value_change']:.0%}"
             ),
         }
-        if self.mdp.discount != self._fitted.problem.discount:
-            lines["Note"] = "across discounts, the change in value rests on the reward's zero"
+        lines |= {"Note": " ".join(self.notes)} if self.notes else {}
         tables = {
             "Change in value": self.summary("value_change"),
             "Long-run action rates": rates_table(self),
@@ -81,9 +88,7 @@ class PolicyValue(Outcomes):
         title = "Value" if self._headline == "value" else "Difference in value"
         lines = {"Width that no data could remove": f"{self.floor_share[self._headline]:.0%}"}
         if self._headline == "value":
-            lines["Note"] = (
-                "choices do not show the reward's zero, so only differences have meaning"
-            )
+            lines["Note"] = f"{ZERO_UNKNOWN}, so read differences between policies."
         tables = {title: self.summary(), "Long-run action rates": rates_table(self)}
         return _printed(self, f"{title} under the posterior", lines, tables)
 

@@ -40,12 +40,15 @@ def what_if(result: Counterfactual) -> Section:
         f"moves most: by {_with_band(moved, ' percentage points')}. The discounted reward changes "
         f"by {_with_band(value)}, not counting the entropy bonus."
     )
-    sentence = (
-        f"The changed problem was solved for each of {counted(result.n_draws, 'posterior draw')}. "
-        f"No amount of data could remove {percent(shares['policy'])} of the width of the policy's "
-        f"bands, or {percent(shares['value_change'])} of that on the change in value: rewards that "
-        "explain the log equally well can disagree about a world with other dynamics."
+    floor = (
+        f"Endless data would leave {percent(shares['policy'])} of the width of the policy's bands, "
+        f"and {percent(shares['value_change'])} of that on the change in value: rewards that "
+        "explain the log equally well can disagree about a changed world."
+        if shares[["policy", "value_change"]].any()
+        else "Under this model, enough data would remove all the width of these bands."
     )
+    solved = f"The changed problem was solved for {counted(result.n_draws, 'posterior draw')}."
+    sentence = " ".join([solved, floor, *result.notes])
     largest = result.largest_changes(FEW_ROWS)
     states = [key[0] if len(key) == 2 else key[:-1] for key in largest.index]
     shown = band_columns(largest).set_axis(pd.Index(states, name="state", tupleize_cols=False))
