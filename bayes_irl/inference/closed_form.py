@@ -10,7 +10,7 @@ from bayes_irl.inference.linearised import Linearised, Point, WithResidual, line
 from bayes_irl.inference.mixture import Component, Mixture
 from bayes_irl.inference.mode import Mode, evaluate, find_mode, point_of
 from bayes_irl.inference.model import Model
-from bayes_irl.inference.moments import Probes, Solution, State, draw_probes, log_of, match_moments
+from bayes_irl.inference.moments import Solution, State, draw_probes, log_of, match_moments
 from bayes_irl.inference.profile import Shape, find_shape
 from bayes_irl.inference.scales import MOST_SMALL_PAIRS, fixed_posterior, scale_posterior
 from bayes_irl.numerics.softmax import softmax
@@ -54,19 +54,14 @@ def fit_closed_form(
     if peak is not None:
         shape = find_shape(peak)
         probes = probes._replace(projector=shape.projector)
-    small = model.counts.size <= MOST_SMALL_PAIRS
-    nodes, weights = scales.nodes(3 if small else 2)
-    solutions = _solve_at(nodes, model, state, probes, tick)
-    if small and learn and peak is not None and all(each.converged for each in solutions):
-        # The scales' posterior came from one linearisation, and the nodes have shown how far the
-        # evidence's slope departs from that.
-        slopes = np.array([each.slope_change for each in solutions])
-        tilted = scales.tilted(nodes.reshape(-1, 2), slopes, weights.ravel())
-        moved = np.abs(tilted.moment(1) - scales.moment(1)) + np.abs(tilted.sd() - scales.sd())
-        scales = tilted
-        if (moved > 0.08 * scales.sd())[model.priors.learnt].any():
-            nodes, weights = scales.nodes(3)
-            solutions = _solve_at(nodes, model, state, probes, tick)
+    nodes, weights = scales.nodes(3 if model.counts.size <= MOST_SMALL_PAIRS else 2)
+    starts = (replace(state, log_scales=log_of(node)) for node in nodes.reshape(-1, 2))
+    solutions = [
+        match_moments(
+            model, start, probes, learn_scales=False, tick=tick, tolerance=0.05, rounds=30
+        )
+        for start in starts
+    ]
     if model.known_log_policy is not None and model.features_only:
         _check_reproduced(solutions[0])
 
@@ -79,18 +74,6 @@ def fit_closed_form(
     return Mixture(
         model, components, weights, scales, shape, mode, information, converged, draws, seed
     )
-
-
-def _solve_at(
-    nodes: np.ndarray, model: Model, state: State, probes: Probes, tick: Callable[[], object]
-) -> list[Solution]:
-    starts = (replace(state, log_scales=log_of(node)) for node in nodes.reshape(-1, 2))
-    return [
-        match_moments(
-            model, start, probes, learn_scales=False, tick=tick, tolerance=0.05, rounds=30
-        )
-        for start in starts
-    ]
 
 
 def _first_linear(model: Model) -> Linearised:

@@ -23,7 +23,7 @@ from bayes_irl.inference.linearised import (
     linearise,
 )
 from bayes_irl.inference.model import Model
-from bayes_irl.inference.scales import MOST_SMALL_PAIRS, ScaleScore, next_scales, score_scales
+from bayes_irl.inference.scales import ScaleScore, next_scales, score_scales
 from bayes_irl.numerics.softmax import log_softmax, softmax, total
 
 MEMORY = 5
@@ -73,7 +73,6 @@ class Solution(NamedTuple):
     pull: np.ndarray
     score: ScaleScore | None
     converged: bool
-    slope_change: np.ndarray  # of the log evidence in the scales, since the first round
 
 
 def log_of(scales: np.ndarray) -> np.ndarray:
@@ -105,14 +104,10 @@ def match_moments(
     """Iterate until a round moves everything by less than `tolerance` standard deviations."""
     history: list[tuple[np.ndarray, np.ndarray]] = []
     best: tuple[float, Solution] | None = None
-    last, relaxation, first_slope = np.inf, 1.0, np.zeros(2)
+    last, relaxation = np.inf, 1.0
     for round_ in range(rounds):
         solution, distance = _advance(model, state, probes, learn_scales)
         tick()
-        if solution.score is not None:
-            slope = 2 * solution.score.scales * solution.score.slope
-            first_slope = slope if round_ == 0 else first_slope
-            solution = solution._replace(slope_change=slope - first_slope)
         # New averages move the coefficients only in the round after they are taken.
         if distance < tolerance and round_ > 0:
             return solution
@@ -157,9 +152,8 @@ def _advance(
     score, distances = None, [0.0]
     if isinstance(linear, WithResidual) and probes.noise is not None:
         deviations, _ = linear.perturb(probes.noise)
-        if learn_scales or (model.priors.learnt.any() and model.counts.size <= MOST_SMALL_PAIRS):
+        if learn_scales:
             score = score_scales(linear, moved.pull, deviations.pull)
-        if learn_scales and score is not None:
             scales, distance = next_scales(model.priors, score)
             new = replace(new, log_scales=log_of(scales))
             distances.append(distance)
@@ -184,9 +178,7 @@ def _advance(
         distances.append(_rms(policy * shift) * 5)
     whitened = np.linalg.solve(linear.coefficient_root, change)
     distances.append(np.abs(whitened).max(initial=0))
-    return Solution(new, linear, point, moved.pull, score, True, np.zeros(2)), float(
-        np.max(distances)
-    )
+    return Solution(new, linear, point, moved.pull, score, True), float(np.max(distances))
 
 
 def _average_over(linear: Linearised, state: State, point: Point, deviations: Response) -> State:

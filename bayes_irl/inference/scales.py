@@ -84,27 +84,6 @@ class ScalePosterior:
             weights.append(weight * given)
         return np.array(scales), np.array(weights)
 
-    def tilted(
-        self, nodes: np.ndarray, slopes: np.ndarray, weights: np.ndarray
-    ) -> "ScalePosterior":
-        """Add to the log density the quadratic whose slopes in the scales best fit `slopes`.
-
-        `nodes` and `slopes` are (count, 2). Beyond the nodes the quadratic goes on as a plane.
-        """
-        centre, spread = self.moment(1), self.sd()
-        places = np.divide(nodes - centre, spread, out=np.zeros(nodes.shape), where=spread > 1e-7)
-        (x, y), one, none = places.T, np.ones(len(nodes)), np.zeros(len(nodes))
-        design = np.hstack([[one, none, x, y, none], [none, one, none, x, y]]).T
-        root = np.sqrt(np.tile(weights, 2))
-        fitted = np.linalg.lstsq(design * root[:, None], (slopes * spread).T.ravel() * root)[0]
-        linear, bend = fitted[:2], np.array([fitted[2:4], fitted[3:]])
-        cells = np.stack(np.meshgrid(self.centres(0), self.centres(1), indexing="ij"), axis=2)
-        cells = (cells - centre) / (spread + 1e-7)
-        near = np.clip(cells, places.min(axis=0), places.max(axis=0))
-        log_ratio = cells @ linear + np.sum((near @ bend) * (cells - near / 2), axis=2)
-        mass = self.mass * np.exp(log_ratio - log_ratio.max())
-        return ScalePosterior(self.edges, mass / mass.sum())
-
     def _given_action(self, scale: float) -> np.ndarray:
         column = np.clip(np.searchsorted(self.edges[1], scale) - 1, 0, self.mass.shape[1] - 1)
         mass = self.mass[:, column] + 1e-300
