@@ -69,6 +69,6 @@ if __name__ == "__main__":
     print("| --- " * 7 + "|")
     for (dimension, steps), count in LOGS.items():
         for case in ("none", "complete", "incomplete"):
-            logs = max(round(multiple * count / (2 if case == "none" else 1)), 2)
+            logs = max(round(multiple * count), 2)
             shares = study(dimension, steps, case, logs)
             print(f"| {dimension} | {steps:,} | {case} | {logs} | {cells(shares)} |", flush=True)

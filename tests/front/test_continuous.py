@@ -7,6 +7,7 @@ from numpyro import distributions
 from scipy.special import expit
 
 import bayes_irl as birl
+from benchmarks.continuous_buses import fit_buses
 from benchmarks.continuous_problems import COEFFICIENTS, FEATURES, Problem, steering, to_frame
 
 PROBLEM = steering(1)
@@ -222,14 +223,7 @@ def test_the_network_is_chosen_where_radial_functions_fail():
 
 @pytest.mark.parametrize("residual", [birl.Residual(), None])
 def test_unbinned_bus_mileage_gives_table_ix(real_data, residual):
-    panel = birl.datasets.bus_engines().panel.query("month > 0")
-    features = {
-        "replacement_cost": lambda miles: np.tile([0, -1], (len(miles), 1)),
-        "running_cost": lambda miles: miles / 5000 * [-0.001, 0],
-    }
-    demos = birl.Demonstrations(panel, state="mileage", episode="bus", step="month")
-    mdp = birl.ContinuousMDP(["keep", "replace"], 0.9999)
-    table = birl.fit(demos, mdp, features, residual=residual).summary()
+    table = fit_buses(residual=residual).summary()
     assert ((table["lower"] < [10.075, 2.293]) & (table["upper"] > [10.075, 2.293])).all()
     assert table.loc["replacement_cost", "sd"] < 4
 
