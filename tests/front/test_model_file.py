@@ -114,8 +114,9 @@ def test_the_command_fits_the_gridworld_without_importing_jax():
     assert "orchard" in finished.stdout
 
 
-def test_the_command_fits_the_bus_engines(real_data, capsys):
-    assert main(["fit", str(MODELS / "bus_engines.toml")]) == 0
+def test_the_command_fits_the_bus_engines(real_data, capsys, tmp_path):
+    assert main(["fit", str(MODELS / "bus_engines.toml"), "--save", str(tmp_path / "fit.nc")]) == 0
     printed = capsys.readouterr().out
+    assert printed.strip() == str(birl.load(tmp_path / "fit.nc")).strip()
     assert "replacement_cost" in printed
     assert "4,292" in printed

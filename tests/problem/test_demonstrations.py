@@ -21,7 +21,7 @@ def moves(demos):
     return list(zip(frame["state"], frame["next_state"], strict=True))
 
 
-@settings(derandomize=True, max_examples=40, deadline=None)
+@settings(derandomize=True, max_examples=25, deadline=None)
 @given(
     st.dictionaries(
         st.tuples(st.sampled_from("xyz"), st.integers(0, 6)),

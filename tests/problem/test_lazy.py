@@ -23,7 +23,7 @@ ORDERED = {"episode": "episode", "step": "step"}
 
 @pytest.fixture(scope="module", autouse=True)
 def cluster():
-    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
+    options = {"n_workers": 1, "threads_per_worker": 2, "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(host="127.0.0.1", **options) as local, Client(local) as client:
         yield client
 
