@@ -83,7 +83,8 @@ def _on_partition(partition: pd.DataFrame, select: Query, query: Query) -> pd.Da
     if partition.empty:
         return None
     # Nullable types keep whole numbers exact when they are shifted.
-    exact = partition.reset_index(drop=True).convert_dtypes(convert_floating=False)
+    columns = partition.reset_index(drop=True).items()
+    exact = pd.DataFrame({k: v if v.dtype.kind == "f" else v.convert_dtypes() for k, v in columns})
     return query(select(nw.from_native(exact))).to_native()
 
 

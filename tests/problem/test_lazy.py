@@ -23,7 +23,9 @@ ORDERED = {"episode": "episode", "step": "step"}
 
 @pytest.fixture(scope="module", autouse=True)
 def cluster():
-    options = {"n_workers": 1, "threads_per_worker": 2, "dashboard_address": "127.0.0.1:0"}
+    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
+    # The workers talk over TCP but live in threads, so that no test waits on a process to start.
+    options |= {"processes": False, "protocol": "tcp"}
     with LocalCluster(host="127.0.0.1", **options) as local, Client(local) as client:
         yield client
 
