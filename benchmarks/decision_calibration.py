@@ -37,7 +37,7 @@ class Scenario(NamedTuple):
 
 SCENARIOS = {
     "known-500": Scenario(20, "grid", "truth", 300),
-    "known-20000": Scenario(800, "grid", "truth", 200),
+    "known-20000": Scenario(800, "grid", "truth", 400),
     "estimated-1000": Scenario(40, "dirichlet", "support", 300),
     "plug-in-1000": Scenario(40, "dirichlet", "plug-in", 100),
     # No action changes where one goes, so every difference that the log shows is luck.
