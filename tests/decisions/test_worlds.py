@@ -52,12 +52,13 @@ def test_long_run_rates_of_two_large_classes_that_mix_globally(terminal):
 @pytest.fixture(scope="module")
 def estimated():
     world = birl.datasets.gridworld(size=3, episodes=40)
-    mdp = birl.MDP.estimate(world.demos, 0.9)
+    # A light prior makes rows so skewed that they cannot match a Gaussian error closely.
+    mdp = birl.MDP.estimate(world.demos, 0.9, prior=3)
     return birl.fit(world.demos, mdp, world.features, residual=birl.Residual(0.3, 0.3), draws=200)
 
 
 def test_drawn_dynamics_have_the_variance_that_the_fit_assumes(estimated):
-    mdp, rng, size = estimated.mdp, np.random.default_rng(0), 4000
+    mdp, rng, size = birl.MDP.estimate(estimated.demos, 0.9), np.random.default_rng(0), 4000
     assert mdp.uncertainty.elsewhere.any()
     moves = DynamicsSampler(mdp).draw(size, rng)
     np.testing.assert_allclose(moves.sum(axis=1), 1)
