@@ -10,6 +10,7 @@ from bayes_irl.front.arguments import check_engine, require_demonstrations, requ
 from bayes_irl.front.continuous import fit_continuous
 from bayes_irl.front.policy import log_of_policy
 from bayes_irl.front.posterior import Posterior
+from bayes_irl.inference.closed_form import fit_closed_form
 from bayes_irl.inference.engines import run_engine
 from bayes_irl.inference.model import Model, resolve_priors
 from bayes_irl.inference.priors import Residual
@@ -143,12 +144,8 @@ def numpyro_model(
     counts = require_demonstrations(demos).counts(require_mdp(mdp))
     aligned = align_features(features, mdp)
     model = build_model(mdp, aligned, counts, residual, coefficient_prior, potential_prior)
-    dynamics_variance = np.zeros(counts.shape)
-    if mdp.uncertainty is not None:
-        # How much an error in the dynamics matters depends on the values, which this estimates.
-        rough = run_engine(model, mdp.temperature, "closed_form", 10, 1, 0, progress=False)
-        dynamics_variance = rough.approximation.dynamics_variance
-    choice_model(Inputs.of(model, mdp.temperature, dynamics_variance), coefficients)
+    closed_form = None if model.uncertainty is None else fit_closed_form(model, draws=10, seed=0)
+    choice_model(Inputs.of(model, mdp.temperature, closed_form), coefficients)
 
 
 def build_model(

@@ -117,6 +117,7 @@ def _component(solution: Solution, peak: Mode | None) -> Component:
         point.coordinates,
         point.log_policy,
         point.score,
+        point.push + np.zeros(len(point.coordinates)),
         linear.model.explained(point.coefficients) + residual,
     )
 

@@ -46,6 +46,7 @@ class Point(NamedTuple):
     coordinates: np.ndarray
     log_policy: np.ndarray
     score: np.ndarray
+    push: np.ndarray | float = 0.0  # any further gradient of the log posterior in the coordinates
 
 
 class Step(NamedTuple):
@@ -80,13 +81,13 @@ class Linearised(ABC):
         self,
         offset: np.ndarray,
         score: np.ndarray | None = None,
-        misfit: np.ndarray | None = None,
+        slope: np.ndarray | None = None,
         tolerance: float = TIGHT,
     ) -> Response:
         """Solve at fixed coefficients.
 
         `offset` is the residual before the move, `score` the gradient of the log likelihood and
-        `misfit` the potential's standardised distance from its prior mean.
+        `slope` that of any other cost, such as its prior's, in the potential.
         """
 
     def residual(self, pull: np.ndarray, *, reported: bool = False) -> np.ndarray:
@@ -133,14 +134,13 @@ class Linearised(ABC):
     def step(self, point: Point, held: np.ndarray | None = None, tolerance: float = 1e-8) -> Step:
         """Move to the mean, keeping the combination `held @ coefficients` as it is."""
         model, moved, root = self.model, self.per_coefficient, self.coefficient_root
-        misfit = model.potential_misfit(point.coordinates)
-        fixed = self.respond(self.offset(point), point.score, misfit, tolerance)
+        slope = model.potential_root.T @ model.potential_misfit(point.coordinates) - point.push
+        fixed = self.respond(self.offset(point), point.score, slope, tolerance)
         prior = model.priors.coefficients
-        misfit = misfit + model.potential_root @ fixed.coordinates
         gradient = (
             _inner(moved.shift, point.score - self.information * fixed.shift)
             - _inner(moved.pull, self.residual(fixed.pull))
-            - (model.potential_root @ moved.coordinates).T @ misfit
+            - moved.coordinates.T @ (slope + model.potential_precision @ fixed.coordinates)
             - prior.root.T @ (prior.root @ (point.coefficients - prior.mean))
         )
         whitened = root.T @ gradient
@@ -164,7 +164,7 @@ class FeaturesOnly(Linearised):
         self,
         offset: np.ndarray,
         score: np.ndarray | None = None,
-        misfit: np.ndarray | None = None,
+        slope: np.ndarray | None = None,
         tolerance: float = TIGHT,
     ) -> Response:
         coordinates = -self.system.solve(average(self.policy, offset), tolerance=tolerance)
@@ -226,7 +226,7 @@ class WithResidual(Linearised):
         self,
         offset: np.ndarray,
         score: np.ndarray | None = None,
-        misfit: np.ndarray | None = None,
+        slope: np.ndarray | None = None,
         tolerance: float = TIGHT,
     ) -> Response:
         pull = self.weigh(offset)
@@ -235,8 +235,8 @@ class WithResidual(Linearised):
             spilt = average(self.policy * self.damping * self.pair_variance * spill[:, None], score)
             pull += like(self.damping, score) * score - like(self.centre, score) * spilt[:, None]
         gradient = self.process.gather(pull)
-        if misfit is not None:
-            gradient += self.model.potential_root.T @ misfit
+        if slope is not None:
+            gradient += slope
         coordinates = -self.system.solve(gradient, tolerance=tolerance / self.sharpness)
         shaping = self.process.shape(coordinates)
         pull += self.weigh(shaping)
@@ -258,7 +258,9 @@ class WithResidual(Linearised):
             offset -= np.sqrt(self.dynamics_variance)[..., None] * noise.dynamics
         score = np.sqrt(self.information)[..., None] * noise.choices
         score -= self.policy[..., None] * total(score)[:, None]
-        response = self.respond(offset, score, noise.potential, tolerance)
+        response = self.respond(
+            offset, score, self.model.potential_root.T @ noise.potential, tolerance
+        )
         return response, reported + self.residual(response.pull, reported=True)
 
     def log_evidence(self, point: Point) -> float:
@@ -269,6 +271,7 @@ class WithResidual(Linearised):
             np.vdot(point.score - 0.5 * self.information * shift, shift)
             - 0.5 * np.vdot(pull, self.residual(pull))
             - 0.5 * misfit @ misfit
+            + np.sum(point.push * coordinates)
             - self.model.priors.coefficients.cost(point.coefficients + change)
         )
         volume = self.system.log_determinant() + self._local_log_determinant

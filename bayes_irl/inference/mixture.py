@@ -35,11 +35,12 @@ class Component(NamedTuple):
     coordinates: np.ndarray
     log_policy: np.ndarray
     score: np.ndarray
+    push: np.ndarray
     reward: np.ndarray
 
     @property
     def point(self) -> Point:
-        return Point(self.coefficients, self.coordinates, self.log_policy, self.score)
+        return Point(self.coefficients, self.coordinates, self.log_policy, self.score, self.push)
 
     def linearised(self, model: Model) -> Linearised:
         return linearise(model, self.policy, self.scales, self.dynamics_variance)
@@ -75,8 +76,14 @@ class Mixture:
 
     @property
     def dynamics_variance(self) -> np.ndarray:
-        variances = np.array([each.dynamics_variance for each in self.components])
-        return np.tensordot(self.weights.ravel(), variances, 1)
+        return self._mean([each.dynamics_variance for each in self.components])
+
+    @property
+    def push(self) -> np.ndarray:
+        return self._mean([each.push for each in self.components])
+
+    def _mean(self, values: list[np.ndarray]) -> np.ndarray:
+        return np.tensordot(self.weights.ravel(), np.array(values), 1)
 
     @cached_property
     def _labels(self) -> tuple[np.ndarray, np.ndarray]:
@@ -97,8 +104,8 @@ class Mixture:
         draws = np.random.default_rng([self.seed, 2]).standard_normal(
             (len(self.mode), self.n_draws)
         )
-        roots = np.array([component.coefficient_root for component in self.components])
-        typical = np.tensordot(self.weights.ravel(), roots @ roots.mT, 1)
+        roots = [component.coefficient_root for component in self.components]
+        typical = self._mean([root @ root.T for root in roots])
         for index, component in enumerate(self.components):
             chosen = self._labels[0] == index
             deviations = self.shape.deviations(

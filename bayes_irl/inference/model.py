@@ -82,6 +82,14 @@ class Model:
         variance = self.uncertainty.variance(process.transitions, process.basis @ coordinates)
         return process.discount**2 * variance
 
+    def dynamics_push(self, coordinates: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """The log evidence's gradient in the coordinates, from its `slopes` in those variances."""
+        assert self.uncertainty is not None
+        process = self.process
+        values = (process.basis @ coordinates) * process.live
+        gradient = self.uncertainty.variance_gradient(process.transitions, values, slopes)
+        return process.discount**2 * (process.basis.T @ (gradient * process.live))
+
 
 class Draws(NamedTuple):
     """A batch of posterior draws at temperature 1, with the draws on the last axis."""

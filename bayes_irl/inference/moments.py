@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayes_irl.errors import SolveError
 from bayes_irl.inference.linearised import (
     FeaturesOnly,
     Linearised,
@@ -24,9 +25,9 @@ from bayes_irl.inference.linearised import (
 )
 from bayes_irl.inference.model import Model
 from bayes_irl.inference.scales import ScaleScore, next_scales, score_scales
+from bayes_irl.numerics.acceleration import Anderson
 from bayes_irl.numerics.softmax import log_softmax, softmax, total
 
-MEMORY = 5
 LARGEST_LOGIT_STEP = 2.0
 
 
@@ -39,6 +40,7 @@ class State:
     excess: np.ndarray  # (S,) the mean log-sum-exp, less the log-sum-exp of the mean
     covariance: np.ndarray  # of the policy with the multiplier
     dynamics_sd: np.ndarray
+    push: np.ndarray  # (S,) on the potential, which sets how much errors in the dynamics matter
     log_scales: np.ndarray  # minus infinity for a scale of 0
     coefficients: np.ndarray  # this and the next only start the linear solve
     coordinates: np.ndarray
@@ -52,6 +54,7 @@ class State:
             none[:, 0],
             none,
             np.sqrt(linear.dynamics_variance),
+            none[:, 0],
             log_of(linear.scales),
             point.coefficients,
             point.coordinates,
@@ -102,23 +105,27 @@ def match_moments(
     rounds: int = 60,
 ) -> Solution:
     """Iterate until a round moves everything by less than `tolerance` standard deviations."""
-    history: list[tuple[np.ndarray, np.ndarray]] = []
-    best: tuple[float, Solution] | None = None
-    last, relaxation = np.inf, 1.0
+    mixer, best, least, last = Anderson(), None, np.inf, np.inf
     for round_ in range(rounds):
-        solution, distance = _advance(model, state, probes, learn_scales)
+        try:
+            with np.errstate(over="raise", invalid="raise"):
+                solution, distance = _advance(model, state, probes, learn_scales)
+        except (FloatingPointError, SolveError, np.linalg.LinAlgError):
+            if best is None:
+                raise
+            break
         tick()
         # New averages move the coefficients only in the round after they are taken.
         if distance < tolerance and round_ > 0:
             return solution
-        if best is None or distance < best[0]:
-            best = distance, solution._replace(converged=distance < 5 * tolerance)
+        if best is None or distance < least:
+            best, least = solution._replace(converged=distance < 5 * tolerance), distance
         if not distance < 1.5 * last:
-            history, relaxation = [], max(relaxation / 2, 0.1)
+            mixer.restart()
         last = distance
-        state = _accelerate(model, state, solution, history, relaxation)
+        state = _accelerate(model, state, solution, mixer)
     assert best is not None
-    return best[1]
+    return best
 
 
 def _advance(
@@ -133,6 +140,7 @@ def _advance(
         state.coordinates,
         (state.logits - state.excess[:, None]) * available,
         model.counts - model.visits[:, None] * policy - state.covariance,
+        state.push,
     )
     change, moved = linear.step(point, tolerance=1e-4)
     shift = np.zeros(policy.shape) if linear.known else moved.shift
@@ -141,6 +149,7 @@ def _advance(
         point.coordinates + moved.coordinates,
         point.log_policy + shift,
         point.score - linear.information * shift,
+        point.push,
     )
     logits = log_softmax(state.logits + shift, available)
     new = replace(
@@ -156,17 +165,14 @@ def _advance(
             score = score_scales(linear, moved.pull, deviations.pull)
             scales, distance = next_scales(model.priors, score)
             new = replace(new, log_scales=log_of(scales))
-            distances.append(distance)
+            # These only centre the scales' posterior, so they may be further out than the rest.
+            distances.append(distance / 5)
     if probes.projector.any():
         tame = probes.projector @ linear.coefficient_root @ probes.coefficients
         deviations = deviations.plus(linear.per_coefficient, tame)
     if model.uncertainty is not None:
-        centre = point.coordinates[:, None]
-        variance = model.dynamics_variance(
-            np.hstack([centre + deviations.coordinates, centre - deviations.coordinates])
-        )
-        new = replace(new, dynamics_sd=np.sqrt(variance))
-        distances.append(_rms(new.dynamics_sd - state.dynamics_sd) / (_rms(new.dynamics_sd) + 1e-9))
+        new, distance = _follow_dynamics(model, new, moved.pull, deviations)
+        distances.append(distance)
     if not linear.known:
         new = _average_over(linear, new, point, deviations)
         # Each change counts by its effect on the score, against the score's own noise.
@@ -179,6 +185,26 @@ def _advance(
     whitened = np.linalg.solve(linear.coefficient_root, change)
     distances.append(np.abs(whitened).max(initial=0))
     return Solution(new, linear, point, moved.pull, score, True), float(np.max(distances))
+
+
+def _follow_dynamics(
+    model: Model, state: State, pull: np.ndarray, deviations: Response
+) -> tuple[State, float]:
+    """Update what errors in the dynamics amount to, and say how far that moved.
+
+    Their variance grows with the potential's roughness, so the evidence for it pushes on the
+    potential. Leaving that out biases the coefficients, since choices decide which moves are seen.
+    """
+    centre = state.coordinates[:, None]
+    draws = np.hstack([centre + deviations.coordinates, centre - deviations.coordinates])
+    sd = np.sqrt(model.dynamics_variance(draws))
+    change = _rms(sd - state.dynamics_sd) / (_rms(sd) + 1e-9)
+    push = state.push
+    # The push is wild until the variances have roughly settled.
+    if push.any() or change < 0.1:
+        slopes = 0.5 * (pull**2 - np.mean(deviations.pull**2, axis=2))
+        push = (push + model.dynamics_push(state.coordinates, slopes)) / 2
+    return replace(state, dynamics_sd=sd, push=push), max(change, _rms(push - state.push))
 
 
 def _average_over(linear: Linearised, state: State, point: Point, deviations: Response) -> State:
@@ -194,7 +220,7 @@ def _average_over(linear: Linearised, state: State, point: Point, deviations: Re
     system = (
         linear.system if isinstance(linear, FeaturesOnly) else process.policy_system(linear.policy)
     )
-    prior_pull = model.potential_root.T @ model.potential_misfit(point.coordinates)
+    prior_pull = model.potential_root.T @ model.potential_misfit(point.coordinates) - point.push
     multiplier = system.solve(
         process.gather(point.score) + prior_pull, transpose=True, tolerance=1e-4
     )
@@ -214,48 +240,25 @@ def _average_over(linear: Linearised, state: State, point: Point, deviations: Re
     )
 
 
-def _accelerate(
-    model: Model,
-    state: State,
-    solution: Solution,
-    history: list[tuple[np.ndarray, np.ndarray]],
-    relaxation: float,
-) -> State:
-    """Anderson mixing, with a cap on the step. `history` is updated in place."""
+def _accelerate(model: Model, state: State, solution: Solution, mixer: Anderson) -> State:
+    """The state that starts the next round, with a cap on the step."""
     new, learnt = solution.state, np.isfinite(state.log_scales)
-    importance = np.sqrt(solution.linear.policy * (1 + solution.linear.information))
-    by_state = np.sqrt(len(model.counts))
+    noise = np.sqrt(1 + solution.linear.information)
+    importance = np.sqrt(solution.linear.policy) * noise
 
     def parts(each: State) -> list[np.ndarray]:
-        scales = each.log_scales[learnt]
-        return [each.logits, each.tilt, each.excess, each.covariance, each.dynamics_sd, scales]
+        averages = [each.tilt, each.excess, each.covariance, each.dynamics_sd, each.push]
+        return [each.logits, *averages, each.log_scales[learnt]]
 
-    weights = [importance, importance, 1, 1 / np.sqrt(1 + solution.linear.information), 1, by_state]
-    shapes = [part.shape for part in parts(state)]
-    weight = np.concatenate(
-        [np.broadcast_to(each, shape).ravel() for each, shape in zip(weights, shapes, strict=True)]
-    )
-    here, there = (np.concatenate([part.ravel() for part in parts(each)]) for each in (state, new))
-    gap = there - here
-    move = relaxation * gap
-    if history:
-        gaps = np.stack([gap - old_gap for _, old_gap in history], axis=1)
-        places = np.stack([here - old_place for old_place, _ in history], axis=1)
-        weighted = gaps * weight[:, None]
-        gram = weighted.T @ weighted
-        gram += 1e-4 * np.diag(np.diag(gram)) + 1e-30 * np.eye(len(gram))
-        move -= (places + relaxation * gaps) @ np.linalg.solve(gram, weighted.T @ (gap * weight))
-    history.append((here, gap))
-    del history[:-MEMORY]
-
-    pieces = np.split(move, np.cumsum([int(np.prod(shape)) for shape in shapes])[:-1])
-    logits, tilt, excess, covariance, dynamics_sd, scales = (
-        piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)
+    weights = [importance, importance, 1, 1 / noise, 1, 0.3, np.sqrt(len(model.counts))]
+    logits, tilt, excess, covariance, dynamics_sd, push, scales = mixer.moves(
+        parts(state), parts(new), weights
     )
     # Improbable actions may move freely, as long as they stay improbable.
     room = LARGEST_LOGIT_STEP - np.minimum(state.logits + state.tilt + 5, 0) / 2
     log_scales = state.log_scales.copy()
-    log_scales[learnt] += np.clip(scales, -1.2, 0.7)
+    reach = 2 * np.abs(new.log_scales[learnt] - state.log_scales[learnt])
+    log_scales[learnt] += np.clip(scales, -np.minimum(reach, 1.2), np.minimum(reach, 0.7))
     return replace(
         new,
         logits=log_softmax(state.logits + np.clip(logits, -room, room), model.process.available),
@@ -263,6 +266,7 @@ def _accelerate(
         excess=np.maximum(state.excess + excess, 0),
         covariance=state.covariance + covariance,
         dynamics_sd=np.maximum(state.dynamics_sd + dynamics_sd, new.dynamics_sd / 2),
+        push=state.push + push,
         log_scales=log_scales,
     )
 

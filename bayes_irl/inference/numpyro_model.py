@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from numpyro import distributions as dist
 
 from bayes_irl.inference.linearised import LEAST_VARIANCE
+from bayes_irl.inference.mixture import Mixture
 from bayes_irl.inference.model import Model
 from bayes_irl.inference.priors import GaussianPrior, ScalePrior
 from bayes_irl.numerics.jax_bellman import Operator, soft_value
@@ -29,11 +30,16 @@ class Inputs(NamedTuple):
     scales: tuple[Any, Any] | None  # each a distribution or a number; None without a residual
     weights: ArrayLike
     dynamics_sd: ArrayLike | None  # the error in reward that estimated dynamics amount to
+    dynamics_push: ArrayLike  # what holding that error's variance fixed leaves out of the gradient
     known_log_policy: ArrayLike | None
 
     @classmethod
-    def of(cls, model: Model, temperature: float, dynamics_variance: np.ndarray) -> Self:
-        priors = model.priors
+    def of(cls, model: Model, temperature: float, closed_form: Mixture | None) -> Self:
+        """Estimated dynamics need a `closed_form`: their errors matter as the values differ."""
+        priors, dynamics_sd, push = model.priors, None, np.zeros(model.process.n_states)
+        if closed_form is not None and model.uncertainty is not None:
+            dynamics_sd = temperature * np.sqrt(closed_form.dynamics_variance)
+            push = closed_form.push
         state, action = (_scale(prior, temperature) for prior in priors.scales)
         return cls(
             Operator.of(model.process),
@@ -44,7 +50,8 @@ class Inputs(NamedTuple):
             _gaussian(priors.potential, temperature),
             None if model.features_only else (state, action),
             priors.weights,
-            None if model.uncertainty is None else temperature * np.sqrt(dynamics_variance),
+            dynamics_sd,
+            push,
             model.known_log_policy,
         )
 
@@ -103,6 +110,8 @@ def known_policy_model(inputs: Inputs) -> None:
 def _record(inputs: Inputs, log_policy: jax.Array, coordinates: jax.Array) -> None:
     potential = inputs.temperature * inputs.operator.potential(coordinates)
     numpyro.factor("potential_prior", inputs.potential_prior.log_prob(potential))
+    if inputs.dynamics_sd is not None:
+        numpyro.factor("dynamics", jnp.dot(inputs.dynamics_push, coordinates))
     numpyro.deterministic("potential", potential)
     numpyro.deterministic("log_policy", log_policy)
     numpyro.deterministic("policy", inputs.operator.policy(log_policy))

@@ -27,7 +27,7 @@ def sample_nuts(
     """Sample the model that `mixture` approximates, with its seed and its draws for each chain."""
     draws = mixture.n_draws
     with jax.enable_x64(True):
-        inputs = Inputs.of(mixture.model, temperature, mixture.dynamics_variance)
+        inputs = Inputs.of(mixture.model, temperature, mixture)
         records, statistics = run_chains(
             Target(_energy, _record),
             (inputs, make_whitening(mixture, inputs)),

@@ -13,8 +13,10 @@ from scipy.special import ndtr
 from bayes_irl.errors import SolveError
 from bayes_irl.inference.mode import Candidate, Mode, evaluate, find_mode
 
-# Only a direction this uncertain, in temperatures per typical difference, can be far from Gaussian.
+# A direction is tested if it is this uncertain, in temperatures per typical difference, or if the
+# log likelihood's third derivative along it can be this large.
 WIDE = 0.5
+SKEWED = 0.25
 MOST_DIRECTIONS = 12
 LEVELS = np.linspace(-4, 4, 65)
 
@@ -71,8 +73,9 @@ def find_shape(mode: Mode) -> Shape:
     directions = (root @ rotation.T).T
     functionals = np.linalg.inv(directions.T)
     widths = np.linalg.norm(directions * model.spreads, axis=1)
-    effects = np.abs(linear.per_coefficient.shift @ directions.T).max(axis=(0, 1))
-    wide = np.flatnonzero((widths > WIDE) & (effects > 1e-6 * widths))
+    effects = np.abs(linear.per_coefficient.shift @ directions.T)
+    skewed = np.tensordot(linear.information, effects**3, 2) > SKEWED
+    wide = np.flatnonzero((skewed | (widths > WIDE)) & (effects.max(axis=(0, 1)) > 1e-6 * widths))
 
     prior_sd = np.linalg.norm(model.priors.coefficients.covariance_root(), axis=1)
     wild, paths, open_ends = [], [], shape.open_ends

@@ -14,6 +14,7 @@ from bayes_irl.numerics.softmax import total
 
 LEAST_SCALE = 1e-4
 CELLS = 48
+MOST_TABLES = 4
 # A problem this small has a broad posterior for its scales, and can afford to explore it.
 MOST_SMALL_PAIRS = 2_500
 # With this many effective observations the log evidence is close to quadratic in the variances.
@@ -116,7 +117,7 @@ def next_scales(priors: Priors, score: ScaleScore) -> tuple[np.ndarray, float]:
     posterior = quadratic_posterior(priors, score)
     scales = np.sqrt(posterior.moment(2))
     gaps = np.abs(scales - score.scales) / (posterior.sd() + 1e-3 * scales + 1e-300)
-    return scales, float(gaps[priors.learnt].max()) / 2
+    return scales, float(gaps[priors.learnt].max())
 
 
 def fixed_posterior(scales: np.ndarray) -> ScalePosterior:
@@ -150,21 +151,30 @@ def scale_posterior(linear: WithResidual, point: Point, score: ScaleScore) -> Sc
     # It is smooth in log(variance + the noise that hides it), so knots are even in that.
     noise = np.maximum(score.observations / (score.trace + 1e-300) - score.scales**2, 0)
     noise = np.clip(noise / 4, LEAST_SCALE**2, box[:, 1] ** 2 + LEAST_SCALE**2)
-    knots = [
-        np.linspace(*np.log(box[axis] ** 2 + noise[axis]), 7 if learnt else 1)
-        for axis, learnt in enumerate(priors.learnt)
-    ]
-    states, actions = (np.sqrt(np.maximum(np.exp(knots[axis]) - noise[axis], 0)) for axis in (0, 1))
-    table = np.array([[log_evidence(state, action) for action in actions] for state in states])
+    for _ in range(MOST_TABLES):
+        knots = [
+            np.linspace(*np.log(box[axis] ** 2 + noise[axis]), 7 if learnt else 1)
+            for axis, learnt in enumerate(priors.learnt)
+        ]
+        tried = [np.sqrt(np.maximum(np.exp(knots[axis]) - noise[axis], 0)) for axis in (0, 1)]
+        table = np.array([[log_evidence(one, other) for other in tried[1]] for one in tried[0]])
+        depth, spanned = table.max() - table, box.copy()
+        for axis in np.flatnonzero(priors.learnt):
+            alive = np.flatnonzero(depth.min(1 - axis) < 12)
+            ends = tried[axis][np.clip([alive[0] - 1, alive[-1] + 1], 0, 6)]
+            box[axis] = np.clip(ends, *box[axis]) if len(alive) < 5 else box[axis]
+        if np.allclose(box, spanned):
+            break
 
     def interpolated(*scales: np.ndarray) -> np.ndarray:
-        values = table
+        # Squashing the far corners keeps them from making the spline swing.
+        values = np.log1p(depth / 10)
         for axis in np.flatnonzero(priors.learnt):
-            spline = make_interp_spline(knots[axis], values, k=5, axis=int(axis))
+            spline = make_interp_spline(knots[axis], values, k=3, axis=int(axis))
             values = spline(np.log(scales[axis] ** 2 + noise[axis]))
-        return values
+        return -10 * np.expm1(values)
 
-    return _zoom(priors, interpolated, box, 4)
+    return _zoom(priors, interpolated, spanned, 4)
 
 
 def _prior_box(priors: Priors) -> np.ndarray:

@@ -89,7 +89,8 @@ def make_whitening(mixture: Mixture, inputs: Inputs) -> Whitening:
             np.concatenate([shaping, offset_columns], axis=2),
             potential.T @ potential + own.T @ own + terminal,
             potential.T @ model.potential_misfit(coordinates)
-            + own.T @ (prior.root @ (coefficients - prior.mean)),
+            + own.T @ (prior.root @ (coefficients - prior.mean))
+            - np.append(component.push, component.push @ coordinate_columns),
         )
     elif isinstance(linear, WithResidual):
         offsets = np.concatenate([linear.offset(point)[..., None], offset_columns], axis=2)

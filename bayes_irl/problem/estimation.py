@@ -28,6 +28,15 @@ class DynamicsUncertainty:
         spread += self.elsewhere.ravel() * (self.arrivals @ squares + expected)
         return spread.reshape(self.totals.shape) / (self.totals + 1)
 
+    def variance_gradient(
+        self, transitions: sparse.csr_array, values: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        """The gradient (S,) in `values` (S,) of the variances' sum with `weights` (S, A)."""
+        centred, scaled = values - self.arrivals @ values, (weights / (self.totals + 1)).ravel()
+        return 2 * (
+            centred * (scaled @ transitions) - (scaled * (transitions @ centred)) @ transitions
+        )
+
 
 def estimate_dynamics(
     counts: sparse.csr_array,

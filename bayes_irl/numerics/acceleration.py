@@ -1,0 +1,43 @@
+"""Anderson acceleration of a fixed-point iteration, one step at a time.
+
+SciPy's version owns the loop. Here the caller caps each step and keeps each round's by-products.
+"""
+
+import numpy as np
+
+MEMORY = 5
+
+
+class Anderson:
+    def __init__(self) -> None:
+        self._history: list[tuple[np.ndarray, np.ndarray]] = []
+        self._relaxation = 1.0
+
+    def restart(self) -> None:
+        """Forget the past and take shorter steps, after a round that made matters worse."""
+        self._history, self._relaxation = [], max(self._relaxation / 2, 0.1)
+
+    def moves(
+        self, before: list[np.ndarray], after: list[np.ndarray], weights: list[np.ndarray | float]
+    ) -> list[np.ndarray]:
+        """How to move each array of `before`, which one round took to `after`.
+
+        `weights` say how much each entry's error counts.
+        """
+        spread = [np.broadcast_to(w, part.shape) for w, part in zip(weights, before, strict=True)]
+        here, there, weight = (
+            np.concatenate([part.ravel() for part in parts]) for parts in (before, after, spread)
+        )
+        gap = there - here
+        move = self._relaxation * gap
+        if self._history:
+            gaps = np.stack([gap - old for _, old in self._history], axis=1)
+            places = np.stack([here - old for old, _ in self._history], axis=1)
+            weighted = gaps * weight[:, None]
+            gram = weighted.T @ weighted
+            gram += 1e-4 * np.diag(np.diag(gram)) + 1e-30 * np.eye(len(gram))
+            mix = np.linalg.solve(gram, weighted.T @ (gap * weight))
+            move -= (places + self._relaxation * gaps) @ mix
+        self._history = [*self._history[1 - MEMORY :], (here, gap)]
+        pieces = np.split(move, np.cumsum([part.size for part in before])[:-1])
+        return [piece.reshape(part.shape) for piece, part in zip(pieces, before, strict=True)]

@@ -1,0 +1,65 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayes_irl as birl
+from benchmarks.scenarios import scattered_moves
+from tests.dense import random_mdp
+
+
+def uniform_log(mdp, episodes):
+    return mdp.simulate(np.full(mdp.available.shape, 1 / mdp.n_actions), episodes, 10, seed=0)
+
+
+def test_the_mean_and_the_variance_are_a_dirichlets():
+    rng = np.random.default_rng(0)
+    truth = random_mdp(rng, states=4, actions=2)
+    demos = uniform_log(truth, 3)
+    mdp = birl.MDP.estimate(demos, 0.9, prior=2.0, support=truth)
+    shapes = demos.transition_counts(truth.states, truth.actions).toarray() + 0.5
+    np.testing.assert_allclose(mdp.transitions.toarray(), shapes / shapes.sum(1, keepdims=True))
+    values = rng.normal(size=(4, 1))
+    drawn = [np.var(rng.dirichlet(row, 40_000) @ values) for row in shapes]
+    np.testing.assert_allclose(
+        mdp.uncertainty.variance(mdp.transitions, values).ravel(), drawn, 0.05
+    )
+
+    weights, step = rng.normal(size=(4, 2)), 1e-5 * rng.normal(size=(4, 1))
+    up, down = (mdp.uncertainty.variance(mdp.transitions, values + each) for each in (step, -step))
+    gradient = mdp.uncertainty.variance_gradient(mdp.transitions, values[:, 0], weights)
+    assert gradient @ step[:, 0] == pytest.approx(np.vdot(weights, up - down) / 2)
+
+
+def test_the_priors_weight_is_learnt():
+    truth = birl.MDP(scattered_moves(500, 4, 4, np.random.default_rng(1)), 0.9)
+    mdp = birl.MDP.estimate(uniform_log(truth, 2000), 0.9, support=truth)
+    assert mdp.uncertainty.prior == pytest.approx(4, rel=0.15)
+
+
+def test_storage_stays_sparse_without_a_support():
+    truth = birl.MDP(scattered_moves(3000, 3, 3, np.random.default_rng(2)), 0.9)
+    mdp = birl.MDP.estimate(uniform_log(truth, 500), 0.9, states=truth.states)
+    assert np.diff(mdp.transitions.indptr).max() <= 16 + 9
+
+
+def test_a_pair_that_was_never_tried_is_uncertain():
+    frame = pd.DataFrame({"state": [0, 1] * 50, "action": "go", "next_state": [1, 0] * 50})
+    demos = birl.Demonstrations(frame, next_state="next_state")
+    mdp = birl.MDP.estimate(demos, 0.9, actions=["go", "untried"])
+    variance = mdp.uncertainty.variance(mdp.transitions, np.array([[0.0], [1.0]]))
+    assert (variance[:, 1] > 0.1).all()
+    assert (variance[:, 0] < 0.001).all()
+
+
+@pytest.mark.parametrize("residual", [birl.Residual(), None])
+def test_estimated_dynamics_widen_the_bands(residual):
+    world = birl.datasets.gridworld(6, episodes=60)
+    estimated = birl.MDP.estimate(world.demos, 0.95, support=world.mdp)
+    as_if_known = estimated.replace(transitions=estimated.transitions)
+    wide, narrow = (
+        birl.fit(world.demos, mdp, world.features, residual=residual).summary("coefficients")
+        for mdp in (estimated, as_if_known)
+    )
+    assert (np.abs(wide["mean"] - world.coefficients) < 3 * wide["sd"]).all()
+    if residual is None:
+        assert (wide["sd"] > 1.1 * narrow["sd"]).all()
