@@ -40,7 +40,7 @@ def log_evidence(mixture: Mixture) -> float:
         cell[axis] = int(np.searchsorted(np.cumsum(mass), mass.sum() / 2))
     scales = np.array([posterior.centres(axis)[cell[axis]] for axis in (0, 1)])
     log_ratio = -np.log(posterior.mass[tuple(cell)])
-    for axis in np.flatnonzero(priors.learnt):
+    for axis in np.flatnonzero(priors.learnt).tolist():
         prior, width = priors.scales[axis], np.diff(posterior.edges[axis])[cell[axis]]
         normaliser = np.trapezoid(np.exp(prior.log_prob(SCALE_GRID)), SCALE_GRID)
         log_ratio += prior.log_prob(scales[axis]) + np.log(width / normaliser)

@@ -67,7 +67,7 @@ class Checks:
             chances = np.moveaxis(policy[seen], -1, 0)
             simulated = rng.multinomial(visits.astype(int), chances / (1 + 1e-13))
             real = _misfit(counts[seen][None], chances)
-            worse += np.sum(_misfit(simulated, chances) >= real)
+            worse += int(np.sum(_misfit(simulated, chances) >= real))
         band = stream.result()
         information = np.maximum(entr(np.maximum(band.mean, 0)).sum(axis=1) - entropy, 0)
         return Replicated(band, information, float(worse / result.n_draws))
@@ -111,7 +111,7 @@ class Checks:
                 "coefficient is biased, and may even have the wrong sign."
             )
             if free is not model:
-                remedy = "Unless the residual's scales are learnt, the bands may be too narrow."
+                remedy = "Unless both residual scales are learnt, the bands may be too narrow."
             finding = f"The features miss something that affects the choices ({basis}). {remedy}"
         return Check("features", bool(passed), statistic, measure, finding)
 

@@ -1,5 +1,6 @@
 """The posterior as an ArviZ DataTree, whose large variables are drawn when first used."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -57,7 +58,7 @@ def deferred(
     dtype: type = float,
 ) -> xr.Variable:
     """A variable whose values are computed once, when something first reads them."""
-    lazy = indexing.LazilyIndexedArray(_Deferred(shape, compute, dtype))
+    lazy: Any = indexing.LazilyIndexedArray(_Deferred(shape, compute, dtype))
     return xr.Variable(dimensions, indexing.MemoryCachedArray(indexing.CopyOnWriteArray(lazy)))
 
 
@@ -77,7 +78,7 @@ def posterior_tree(fitted: Fitted) -> xr.DataTree:
     def collect(names: list[str], solved: bool) -> dict[str, np.ndarray]:
         shapes = {name: [len(coordinates[axis]) for axis in DIMENSIONS[name]] for name in names}
         require_memory(
-            result.n_draws * sum(np.prod(shape) for shape in shapes.values()),
+            result.n_draws * sum(math.prod(shape) for shape in shapes.values()),
             f"Holding every draw of the {names[0].replace('_', ' ')}",
             "Use `summary`, which streams, or fit with fewer `draws`.",
         )
@@ -170,7 +171,7 @@ def _choice_groups(fitted: Fitted, leading: tuple[int, int]) -> dict[str, xr.Dat
     shape = (*leading, len(state))
 
     def collect(values: Callable[[Draws], np.ndarray], dtype: type) -> np.ndarray:
-        require_memory(np.prod(shape), "Holding every draw of each choice", "Lower `draws`.")
+        require_memory(math.prod(shape), "Holding every draw of each choice", "Lower `draws`.")
         held: np.ndarray = np.empty((result.n_draws, len(state)), dtype)
         with progress_bar("Drawing", result.n_draws, "draws", fitted.progress) as bar:
             for positions, draws in result.batches():

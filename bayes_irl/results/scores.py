@@ -21,7 +21,7 @@ class Rows(NamedTuple):
     """The rows of a log that hold a choice, in the log's order."""
 
     pair: np.ndarray
-    count: np.ndarray
+    weight: np.ndarray  # how many choices the row stands for
     episode: np.ndarray | None
     follows: np.ndarray  # whether the row before is the step before, in the same episode
 
@@ -71,12 +71,12 @@ def score_rows(
     uniform = available / np.maximum(available.sum(axis=1, keepdims=True), 1)
     units = rows.episode if by_episode and rows.episode is not None else rows.pair
     units = np.unique(units, return_inverse=True)[1]
-    choices = np.bincount(units, rows.count)
+    choices = np.bincount(units, rows.weight)
     scores = [
-        np.bincount(units, rows.count * np.log(np.maximum(each.ravel()[rows.pair], 1e-300)))
+        np.bincount(units, rows.weight * np.log(np.maximum(each.ravel()[rows.pair], 1e-300)))
         for each in (policy, trained, uniform)
     ]
-    counts = np.bincount(rows.pair, rows.count, available.size).reshape(available.shape)
+    counts = np.bincount(rows.pair, rows.weight, available.size).reshape(available.shape)
     # A forced action tests nothing, and of two actions the likelier only mirrors the other.
     telling = available & (uniform < 1) & ((uniform < 0.5) | (policy <= 0.5))
     offered = counts.sum(axis=1, keepdims=True) * telling
@@ -101,7 +101,7 @@ def cross_validate(
     with progress_bar("Cross-validating", len(splits), "folds", fitted.progress) as bar:
         for _, test in splits:
             rows = Rows.of(test, problem)
-            held = np.bincount(rows.pair, rows.count, model.counts.size)
+            held = np.bincount(rows.pair, rows.weight, model.counts.size)
             counts = np.maximum(model.counts - held.reshape(model.counts.shape), 0)
             policy = _mean_policy(refit(fitted, replace(model, counts=counts)))
             mle = tabular_policy(counts, problem.available, PENALTY, FLOOR)

@@ -1,6 +1,7 @@
 """Numbers and labels as they read in a sentence."""
 
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ def label(value: Any, most: int = 80) -> str:
     """A user's label on one line, shortened in the middle if it is longer than `most`."""
     if isinstance(value, tuple):
         text = f"({', '.join(map(label, value))})"
+    elif isinstance(value, datetime):
+        text = str(value).removesuffix(" 00:00:00")
     else:
         text = f"{value:.6g}" if isinstance(value, float) else str(value)
     text = " ".join("".join(each if each.isprintable() else " " for each in text).split())
@@ -26,7 +29,7 @@ def action_name(value: Any, most: int = 80) -> str:
     return f"“{label(value, most)}”" if isinstance(value, str) else f"action {label(value, most)}"
 
 
-def share_of(part: int, whole: int, noun: str) -> str:
+def share_of(part: Any, whole: Any, noun: str) -> str:
     if part == whole > 1:
         return f"all {counted(whole, noun)}"
     return f"{part:,} of the {counted(whole, noun)}"

@@ -55,7 +55,7 @@ class Layout(NamedTuple):
     def finish(self, axes: Axes, quantity: str, title: str) -> None:
         if self.names is None:
             axes.set(xlabel=self.title, ylabel=quantity, title=title)
-            axes.locator_params(axis="x", nbins=6)
+            axes.locator_params(axis="x", nbins=6, integer=bool(np.all(self.places % 1 == 0)))
         else:
             canvas.name_rows(axes, self.names, self.title)
             axes.set(xlabel=quantity, title=title)
@@ -113,7 +113,7 @@ def leading_actions(fitted: Fitted, most: int = MOST_ACTIONS) -> np.ndarray:
 
 
 def layouts(
-    fitted: Fitted, mean: np.ndarray, actions: Any, states: Any, order: str
+    fitted: Fitted, mean: np.ndarray, drawn: np.ndarray, actions: Any, states: Any, order: str
 ) -> dict[int, Layout]:
     problem = fitted.problem
     shown = (
@@ -129,7 +129,7 @@ def layouts(
     found = {
         action: lay_out(problem, offered, mean[:, action], order)
         for action in chosen
-        if len(offered := shown[problem.available[shown, action]])
+        if len(offered := shown[drawn[shown, action]])
     }
     if not found:
         raise InputError("None of these actions is available in these states. Choose others.")
@@ -157,7 +157,10 @@ def reward_panels(
         )
 
     return [
-        partial(draw, *each) for each in layouts(fitted, band.mean, actions, states, order).items()
+        partial(draw, *each)
+        for each in layouts(
+            fitted, band.mean, fitted.problem.available, actions, states, order
+        ).items()
     ]
 
 
@@ -169,9 +172,11 @@ def policy_panels(
     states: Any = None,
     order: str = "auto",
 ) -> list[Panel]:
-    visits, choosing = fitted.model.visits, fitted.problem.available.sum(axis=1) > 1
-    if states is None and actions is None and choosing.any():
-        states = fitted.problem.states[choosing]
+    visits, available = fitted.model.visits, fitted.problem.available
+    # A forced action has probability 1 and tells nothing, so it is drawn only for want of others.
+    telling = available & (available.sum(axis=1, keepdims=True) > 1)
+    if states is None:
+        available = np.where(telling.any(axis=0), telling, available)
     seen = np.where(visits > 0, 1, np.nan)[:, None]
     shares = seen * fitted.model.counts / np.maximum(visits, 1e-300)[:, None]
 
@@ -191,5 +196,6 @@ def policy_panels(
         )
 
     return [
-        partial(draw, *each) for each in layouts(fitted, band.mean, actions, states, order).items()
+        partial(draw, *each)
+        for each in layouts(fitted, band.mean, available, actions, states, order).items()
     ]

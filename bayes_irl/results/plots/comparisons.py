@@ -66,6 +66,7 @@ def draw_calibration(held_out: HeldOut, axes: Axes) -> None:
     x, y = np.bincount(pools, offered * predicted) / times, np.bincount(pools, chosen) / times
     errors = 1.645 * np.sqrt(np.bincount(pools, spread)) / times
     axes.axline((0, 0), slope=1, color=GREY, linewidth=0.8, label="perfect calibration")
+    errors = np.minimum(errors, np.abs([y, 1 - y]))
     axes.errorbar(x, y, errors, fmt="o", color=BLUE, ms=4, lw=1, label="pooled, 90% band")
     axes.set(xlabel="predicted probability", ylabel="observed frequency", title="Held-out choices")
     canvas.legend(axes)

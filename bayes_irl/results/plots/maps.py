@@ -90,7 +90,7 @@ def map_panels(fitted: Fitted, name: str = "reward", action: Any = None) -> list
 def coverage_panels(fitted: Fitted) -> list[Panel]:
     problem, visits = fitted.problem, fitted.model.visits
     live = np.flatnonzero(~problem.is_terminal)
-    unseen = np.count_nonzero(visits[live] == 0)
+    unseen = int(np.sum(visits[live] == 0))
     title = f"Logged choices (none in {counted(unseen, 'state')})" if unseen else "Logged choices"
 
     def draw(axes: Axes) -> None:
@@ -109,6 +109,7 @@ def coverage_panels(fitted: Fitted) -> list[Panel]:
         axes.fill_between(places, 0.6, heights, step="mid", color=BLUE, lw=0, rasterized=True)
         axes.set(yscale="log", ylim=(0.6, 1.5 * heights.max()))
         axes.set(xlabel=name, ylabel="choices", title=title)
+        axes.locator_params(axis="x", nbins=6, integer=bool(np.all(places % 1 == 0)))
         _count_ticks(axes, visits.max())
 
     if problem.coordinates is None:

@@ -1,6 +1,7 @@
 """The report's sections on what was learnt: coefficients, reward, policy and residual."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -58,15 +59,13 @@ def coefficients(fitted: Fitted) -> Section | None:
     ):
         if len(rows):
             named = [
-                f"{quoted(row.Index)} ({number(row.mean, 3 * row.sd)}; {'90% band ' * (not place)}"
-                f"{span(row.lower, row.upper, 3 * row.sd)})"
-                for place, row in enumerate(rows.itertuples())
+                _with_band(row, first=not place) for place, row in enumerate(rows.itertuples())
             ]
             subject = "The coefficient is" if len(rows) == 1 else "The coefficients are"
             findings.append(f"{subject} {verb} for {joined(named, MOST_NAMED)}.")
     if len(unsure := ranked[(ranked["lower"] <= 0) & (ranked["upper"] >= 0)]):
         findings.append(
-            f"The data leave the coefficient’s sign open for {joined(map(quoted, unsure.index))}: "
+            f"The data leave the coefficient's sign open for {joined(map(quoted, unsure.index))}: "
             f"{'the 90% band includes' if len(unsure) == 1 else 'the 90% bands include'} 0."
         )
     if not by_data.all():
@@ -160,7 +159,8 @@ def policy(fitted: Fitted, band: Marginals) -> Section:
 def residual(fitted: Fitted, check: Check | None) -> Section:
     title, problem, model = "What the features leave unexplained", fitted.problem, fitted.model
     verdict = [] if check is None else [check.finding]
-    findings = verdict if check is None or check.passed else []
+    reassurance = "No feature seems to be missing, though a weak one could go unnoticed."
+    findings = [reassurance] * (check is not None and check.passed)
     if not model.priors.has_residual:
         sentence = "This fit assumes that the features explain the whole reward."
         return Section(title, [sentence, *verdict], findings=findings)
@@ -195,6 +195,13 @@ def residual(fitted: Fitted, check: Check | None) -> Section:
             caption = "The mean residual of each state. A pattern here suggests a missing feature."
             figures.append(Figure([panel], caption))
     return Section(title, [sentence, *verdict], figures, tables, findings)
+
+
+def _with_band(row: Any, first: bool) -> str:
+    # Few digits, yet enough that a band which excludes 0 does not seem to end there.
+    error = min(3 * row.sd, 9 * abs(row.lower), 9 * abs(row.upper))
+    band = f"{'90% band ' * first}{span(row.lower, row.upper, error)}"
+    return f"{quoted(row.Index)} ({number(row.mean, error)}; {band})"
 
 
 def _largest(fitted: Fitted, left: np.ndarray) -> Table:

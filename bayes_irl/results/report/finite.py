@@ -62,10 +62,11 @@ def _subtitle(fitted: Fitted) -> str:
     if demos is not None:
         source = counted(demos.n_choices, "logged choice")
         source += f" in {counted(demos.n_episodes, 'episode')}" if demos.n_episodes else ""
+    future = f"a discount of {problem.discount:.10g} on" if problem.discount else "no thought for"
     return (
         f"Inferred from {source}, over {counted(problem.n_states, 'state')} and "
         f"{counted(problem.n_actions, 'action')}. The decision maker is taken to favour the "
-        f"actions that earn more, with a discount of {problem.discount:.10g} on the future."
+        f"actions that earn more, with {future} the future."
     )
 
 

@@ -49,8 +49,8 @@ def identification(fitted: Fitted) -> Section:
             "With unlimited data, and a residual of the size found here, the typical reward band "
             f"would keep {percent(share)} of its width."
         )
-        if share > 0.6:
-            outlook = f"More data would narrow the reward's bands only a little. {outlook}"
+        gain = " only a little" if share > 0.6 else ", though not to nothing"
+        outlook = f"More data would narrow the reward's bands{gain}. {outlook}"
         sentences.append(
             f"{shaping}This fit settles that by favouring rewards that lie close to "
             f"{'the features' if model.n_features else '0'}, and what remains in doubt is the "
@@ -179,6 +179,8 @@ def _held_out(fitted: Fitted, large: bool) -> Section:
         f"chosen action a typical probability of {chance[0]}, against {chance[1]} for those "
         f"frequencies and {chance[2]} for uniform choice."
     )
+    if table.loc["uniform", "difference"] >= -2 * table.loc["uniform", "difference_se"]:
+        finding += " It is not clearly better than guessing."
     columns = {
         "log score": [number(each, 0.001) for each in table["score"]],
         "typical probability": chance,
@@ -203,7 +205,7 @@ def _held_out(fitted: Fitted, large: bool) -> Section:
 
 def diagnostics(fitted: Fitted, trouble: list[str]) -> Section:
     result = fitted.result
-    verdict = "The fit’s warnings open this page." if trouble else "The fit raised no warning."
+    verdict = "The fit's warnings open this page." if trouble else "The fit raised no warning."
     if not isinstance(result, Samples):
         outcome = "converged" if result.converged else "did not converge"
         sentence = f"The posterior was approximated in closed form, which {outcome}. {verdict}"

@@ -2,6 +2,7 @@
 
 import base64
 import platform
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -15,6 +16,8 @@ from bayes_irl.results.plots.canvas import Panel, to_svg
 from bayes_irl.results.wording import label, number
 
 PACKAGES = ("bayes-irl", "numpy", "scipy", "pandas", "jax", "numpyro", "arviz")
+# Code in backticks, or else text. A quoted label is taken whole, so its own backticks stay.
+MARKS = re.compile(r"`([^`]+)`|((?<!\w)'[^']*'(?!\w)|“[^”]*”|.)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ def write_page(path: Any, title: str, subtitle: str, sections: Sequence[Section]
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"image": _image, "cell": _cell, "label": label}
+    environment.filters |= {"image": _image, "cell": _cell, "label": label, "marked": MARKS.findall}
     page = environment.get_template("page.html.jinja").render(
         title=title,
         subtitle=subtitle,

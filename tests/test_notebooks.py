@@ -1,0 +1,40 @@
+"""Every notebook runs from top to bottom, and is committed with clean outputs."""
+
+import re
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+
+FOLDER = Path(__file__).parent.parent / "notebooks"
+each_notebook = pytest.mark.parametrize(
+    "path", sorted(FOLDER.glob("*.ipynb")), ids=lambda p: p.stem
+)
+
+
+def code_cells(notebook):
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+
+@pytest.mark.notebooks
+@each_notebook
+def test_the_notebook_runs(path, request):
+    notebook = nbformat.read(path, as_version=4)
+    if any(re.search("bus_engines|BAYES_IRL_DATA", cell.source) for cell in code_cells(notebook)):
+        request.getfixturevalue("real_data")
+    nbclient.NotebookClient(
+        notebook, timeout=600, resources={"metadata": {"path": FOLDER}}
+    ).execute()
+    outputs = [output for cell in code_cells(notebook) for output in cell.outputs]
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+
+
+@each_notebook
+def test_the_committed_outputs_are_clean(path):
+    cells = code_cells(nbformat.read(path, as_version=4))
+    assert all(cell.execution_count for cell in cells)
+    # Warnings and progress bars go to stderr, and carry local paths.
+    outputs = [output for cell in cells for output in cell.outputs]
+    assert not [each for each in outputs if each.get("name") == "stderr" or "traceback" in each]
+    assert path.stat().st_size < 400_000
