@@ -43,6 +43,8 @@ def engine_panels(closed_form: Fitted, nuts: Fitted, prob: float = 0.9) -> list[
         axes.axline((x.mean(), x.mean()), slope=1, color=GREY, linewidth=0.8)
         axes.set(xlabel="NUTS", ylabel="closed form", title=f"The reward's {moment}, pair by pair")
         axes.locator_params(nbins=5)
+        if moment == "sd":
+            axes.set(xlim=(0, 1.1 * y.max()), ylim=(0, 1.1 * x.max()))
 
     panels: list[Panel] = []
     for name, title, present in (
