@@ -11,6 +11,7 @@ from numpyro.infer.hmc import hmc
 
 WARMUP = 300
 CHUNK = 25
+RETRIES = 2
 TARGET_ACCEPTANCE = 0.85
 
 
@@ -43,17 +44,23 @@ def run_chains(
     keys = jax.random.split(jax.random.PRNGKey(rng.integers(2**31)), chains)
     data = jax.device_put(data)
     state = _start(target, positions, keys, data)
-    kept: Any = None
-    for done in range(-WARMUP, draws, CHUNK):
+    for _ in range(WARMUP // CHUNK):
+        state, chunk = jax.block_until_ready(_advance(target, state, data))
+        tick(CHUNK)
+    kept = jax.tree.map(lambda x: np.empty((chains, draws, *x.shape[2:]), x.dtype), chunk)
+    done, retries = 0, RETRIES
+    while done < draws:
         state, chunk = _advance(target, state, data)
-        jax.block_until_ready(chunk)
         count = min(CHUNK, draws - done)
-        if done == 0:
-            kept = jax.tree.map(lambda x: np.empty((chains, draws, *x.shape[2:]), x.dtype), chunk)
-        if done >= 0:
-            for whole, part in zip(jax.tree.leaves(kept), jax.tree.leaves(chunk), strict=True):
-                whole[:, done : done + count] = np.asarray(part)[:, :count]
+        for whole, part in zip(jax.tree.leaves(kept), jax.tree.leaves(chunk), strict=True):
+            whole[:, done : done + count] = np.asarray(part)[:, :count]
+        done += count
         tick(count)
+        if retries and kept[1]["diverging"][:, :done].sum() > max(1, done * chains / 1000):
+            # The adapted step is too long for some corner, so start again with a shorter one.
+            shorter = state.adapt_state._replace(step_size=state.adapt_state.step_size / 2)
+            tick(-done)
+            state, done, retries = state._replace(adapt_state=shorter), 0, retries - 1
     return kept
 
 

@@ -70,10 +70,11 @@ def test_labels_keep_their_types(tmp_path):
 @settings(max_examples=2, derandomize=True, deadline=None, database=None)
 @given(seed=st.integers(0, 99), irregular=st.booleans())
 def test_saving_and_loading_change_nothing(tmp_path_factory, kind, seed, irregular):
-    labels = {"states": ["NA", "007", 3, 4.5], "actions": ["=a", "b/c", "é"]} if seed % 2 else {}
-    demos, mdp, features, reward = random_problem(
-        np.random.default_rng(seed), states=4, irregular=irregular and not labels, **labels
+    _, mdp, features, reward = random_problem(
+        np.random.default_rng(seed), states=4, irregular=irregular
     )
+    mdp = mdp.replace(states=["NA", "007", 3, 4.5], actions=["=a", "b/c", "é"])
+    demos = mdp.simulate(mdp.solve(reward).policy, 40, 15)
     if kind == "known policy":
         fresh = birl.condition_on_policy(mdp.solve(reward).policy, mdp, features, draws=20)
     elif kind == "estimated":
