@@ -86,7 +86,7 @@ def _bend(
     (policy, miss), (anchored, _) = backup(operator, advantage), backup(operator, advantage, anchor)
     # This is the smallest change of the noise terms that moves all of a state's actions alike.
     precision = operator.available / (sum(sd**2 for sd in sds.values()) + 1e-24)
-    pull = precision * (miss / (1 + scales[0] ** 2 * precision.sum(axis=1)))[:, None]
+    pull = precision * (miss / (1 + scales[0] ** 2 * jnp.sum(precision, axis=1)))[:, None]
     sites["state_noise"] -= scales[0] * pull.sum(axis=1)
     for site, sd in sds.items():
         sites[site] -= sd * pull

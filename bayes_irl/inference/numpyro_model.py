@@ -89,8 +89,9 @@ def known_policy_model(inputs: Inputs) -> None:
     coordinates = numpyro.sample("coordinates", flat)
     # A terminal state has no potential, and this keeps its unused coordinate in place.
     numpyro.factor("unused", -0.5 * jnp.sum(~operator.live * coordinates**2))
-    _record(inputs, jnp.asarray(inputs.known_log_policy), coordinates)
-    reward = inputs.temperature * (inputs.known_log_policy + operator.shape(coordinates))
+    log_policy = jnp.asarray(inputs.known_log_policy)
+    _record(inputs, log_policy, coordinates)
+    reward = inputs.temperature * (log_policy + operator.shape(coordinates))
     residual = numpyro.deterministic("reward", reward) - jnp.dot(inputs.features, coefficients)
 
     # Each state's covariance is diagonal plus a constant, so Woodbury's identity inverts it.

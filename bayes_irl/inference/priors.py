@@ -84,12 +84,17 @@ class Priors:
     def learnt(self) -> np.ndarray:
         return np.array([scale.fixed is None for scale in self.scales])
 
+    @property
+    def learnt_axes(self) -> list[int]:
+        return np.flatnonzero(self.learnt).tolist()
+
 
 def feature_spreads(features: np.ndarray, available: np.ndarray) -> np.ndarray:
     """The typical difference that each feature (S, A, K) makes, in its own units.
 
     It is a median of the differences that are not zero, so that neither a rare indicator nor an
-    outlier distorts it. Differences within a state count where they are the smaller.
+    outlier distorts it. They are taken from 0, from the median and from the state's mean, and the
+    smallest of the three counts, since a prior that is too narrow does the more harm.
     """
     spreads = np.ones(features.shape[2])
     choices = np.maximum(available.sum(axis=1), 1)
@@ -98,7 +103,8 @@ def feature_spreads(features: np.ndarray, available: np.ndarray) -> np.ndarray:
         values = feature[available]
         size = np.abs(values).max(initial=0)
         state_means = np.einsum("sa,sa->s", feature, available) / choices
-        differences = (values - np.median(values), (feature - state_means[:, None])[available])
+        within = (feature - state_means[:, None])[available]
+        differences = values, values - np.median(values), within
         real = [np.abs(each)[np.abs(each) > 1e-9 * size] for each in differences]
         spreads[index] = min((np.median(each) for each in real if each.size), default=size or 1.0)
     return spreads

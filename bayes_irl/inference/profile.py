@@ -87,11 +87,9 @@ def find_shape(mode: Mode) -> Shape:
             continue
         for side in sides:
             side.finish(reach=1 / shares[index])
-            end = side.last_plausible()
-            moved = (end.coefficients - mode.best.coefficients) / prior_sd
-            if side.drop(end) > 1.5:
-                # The posterior fell although the likelihood did not: only the prior held it.
-                leading = np.abs(moved) > max(0.3, 0.25 * np.abs(moved).max())
+            if (far := side.far_out()) is not None:
+                moved = (far.coefficients - mode.best.coefficients) / prior_sd
+                leading = np.abs(moved) > 0.25 * np.abs(moved).max()
                 open_ends = open_ends | (leading & np.array([moved < 0, moved > 0]))
         wild.append(index)
         paths.append(_quantile_path(mode.best, *sides))
@@ -153,16 +151,24 @@ class _Walk:
         drops = np.array([self.drop(self.visited[each]) for each in distances])
         return np.sqrt(2 * np.clip(drops, 0, 50))
 
-    def last_plausible(self) -> Candidate:
-        """The furthest point whose likelihood is about as high as the mode's."""
-        level = self._mode.best.log_likelihood - 1
-        return self.visited[
-            max(
-                distance
-                for distance, candidate in self.visited.items()
-                if candidate.log_likelihood > level and np.isfinite(candidate.log_posterior)
-            )
-        ]
+    def far_out(self) -> Candidate | None:
+        """A point far beyond the prior's reach that fits the data as well as the mode, if any."""
+        linear, peak = self._mode.linear, self._mode.best
+        prior = linear.model.priors.coefficients
+
+        def fits(each: Candidate) -> bool:
+            gain = prior.cost(each.coefficients) - prior.cost(peak.coefficients)
+            return self.drop(each) - gain < 2
+
+        end = self.visited[max(key for key, each in self.visited.items() if fits(each))]
+        if self.drop(end) < 2.5:
+            return None
+        coefficients = end.coefficients + 4 * (end.coefficients - peak.coefficients)
+        try:
+            far = evaluate(linear, coefficients, end.pull, end.solution.coordinates)
+        except SolveError:
+            return end
+        return far if fits(far) else None
 
 
 def _quantile_path(peak: Candidate, below: _Walk, above: _Walk) -> np.ndarray:

@@ -144,7 +144,7 @@ def scale_posterior(linear: WithResidual, point: Point, score: ScaleScore) -> Sc
 
     # The evidence has a heavier upper tail than the quadratic has.
     box = _prior_box(priors)
-    for axis in np.flatnonzero(priors.learnt):
+    for axis in priors.learnt_axes:
         low, middle, high = quadratic.quantile(axis, np.array([1e-4, 0.5, 1 - 1e-4]))
         stretch = 1 + 30 / max(score.observations[axis], 0.01)
         box[axis] = np.clip([0.8 * low, middle + stretch * (high - middle)], *box[axis])
@@ -152,14 +152,15 @@ def scale_posterior(linear: WithResidual, point: Point, score: ScaleScore) -> Sc
     noise = np.maximum(score.observations / (score.trace + 1e-300) - score.scales**2, 0)
     noise = np.clip(noise / 4, LEAST_SCALE**2, box[:, 1] ** 2 + LEAST_SCALE**2)
     for _ in range(MOST_TABLES):
+        spans = np.log(box**2 + noise[:, None])
         knots = [
-            np.linspace(*np.log(box[axis] ** 2 + noise[axis]), 7 if learnt else 1)
+            np.linspace(spans[axis, 0], spans[axis, 1], 7 if learnt else 1)
             for axis, learnt in enumerate(priors.learnt)
         ]
         tried = [np.sqrt(np.maximum(np.exp(knots[axis]) - noise[axis], 0)) for axis in (0, 1)]
         table = np.array([[log_evidence(one, other) for other in tried[1]] for one in tried[0]])
         depth, spanned = table.max() - table, box.copy()
-        for axis in np.flatnonzero(priors.learnt):
+        for axis in priors.learnt_axes:
             alive = np.flatnonzero(depth.min(1 - axis) < 12)
             ends = tried[axis][np.clip([alive[0] - 1, alive[-1] + 1], 0, 6)]
             box[axis] = np.clip(ends, *box[axis]) if len(alive) < 5 else box[axis]
@@ -169,8 +170,8 @@ def scale_posterior(linear: WithResidual, point: Point, score: ScaleScore) -> Sc
     def interpolated(*scales: np.ndarray) -> np.ndarray:
         # Squashing the far corners keeps them from making the spline swing.
         values = np.log1p(depth / 10)
-        for axis in np.flatnonzero(priors.learnt):
-            spline = make_interp_spline(knots[axis], values, k=3, axis=int(axis))
+        for axis in priors.learnt_axes:
+            spline = make_interp_spline(knots[axis], values, k=3, axis=axis)
             values = spline(np.log(scales[axis] ** 2 + noise[axis]))
         return -10 * np.expm1(values)
 
@@ -180,7 +181,7 @@ def scale_posterior(linear: WithResidual, point: Point, score: ScaleScore) -> Sc
 def _prior_box(priors: Priors) -> np.ndarray:
     box = np.array([prior.quantile(np.array([1e-9, 1 - 1e-9])) for prior in priors.scales])
     # Strong data can overrule a prior's upper tail, where the prior allows that at all.
-    for axis in np.flatnonzero(priors.learnt):
+    for axis in priors.learnt_axes:
         if priors.scales[axis].log_prob(box[axis, 1] * 10) > -1e29:
             box[axis, 1] *= 10
     box[priors.learnt] = np.maximum(box[priors.learnt], [LEAST_SCALE, 2 * LEAST_SCALE])
@@ -193,14 +194,14 @@ def _zoom(
     """Narrow a grid over `box` (2, 2) until the posterior fills it."""
     for _ in range(rounds):
         state, action = (
-            np.linspace(*box[axis], CELLS + 1 if learnt else 2)
+            np.linspace(box[axis, 0], box[axis, 1], CELLS + 1 if learnt else 2)
             for axis, learnt in enumerate(priors.learnt)
         )
         centres = [(edges[1:] + edges[:-1]) / 2 for edges in (state, action)]
         log_mass = log_evidence(*centres)
-        for axis in np.flatnonzero(priors.learnt):
+        for axis in priors.learnt_axes:
             log_prior = priors.scales[axis].log_prob(centres[axis])
-            log_mass = log_mass + np.expand_dims(log_prior, int(1 - axis))
+            log_mass = log_mass + np.expand_dims(log_prior, 1 - axis)
         mass = np.exp(log_mass - log_mass.max())
         box, filled = box.copy(), True
         for axis, edges in enumerate((state, action)):

@@ -73,7 +73,7 @@ def make_whitening(mixture: Mixture, inputs: Inputs) -> Whitening:
     offset_columns = model.process.shape(coordinate_columns) - model.explained(root)
 
     centres, widths = np.zeros(2), np.ones(2)
-    for axis in np.flatnonzero(model.priors.learnt):
+    for axis in model.priors.learnt_axes:
         quartiles = inputs.temperature * mixture.scales.quantile(axis, np.array([0.16, 0.84]))
         low, high = np.asarray(scale_transform(inputs, linear.scales, axis).inv(quartiles))
         centres[axis], widths[axis] = (low + high) / 2, (high - low) / 2
@@ -159,7 +159,7 @@ def _drift(linear: Linearised, mixture: Mixture) -> np.ndarray:
         return np.append(deviation, np.linalg.solve(linear.coefficient_root, change))
 
     drift = np.zeros((model.process.n_states + model.n_features, 2))
-    for axis in np.flatnonzero(model.priors.learnt):
+    for axis in model.priors.learnt_axes:
         step = min(mixture.scales.sd()[axis], linear.scales[axis] / 2) * np.eye(2)[axis]
         drift[:, axis] = (mean(linear.scales + step) - mean(linear.scales - step)) / (
             2 * step[axis]

@@ -6,6 +6,7 @@ SciPy's version owns the loop. Here the caller caps each step and keeps each rou
 import numpy as np
 
 MEMORY = 5
+LONGEST_REACH = 30
 
 
 class Anderson:
@@ -37,7 +38,9 @@ class Anderson:
             gram = weighted.T @ weighted
             gram += 1e-4 * np.diag(np.diag(gram)) + 1e-30 * np.eye(len(gram))
             mix = np.linalg.solve(gram, weighted.T @ (gap * weight))
-            move -= (places + self._relaxation * gaps) @ mix
+            # Rounds that barely differ would be extrapolated until round-off showed.
+            if np.abs(mix).max() < LONGEST_REACH:
+                move -= (places + self._relaxation * gaps) @ mix
         self._history = [*self._history[1 - MEMORY :], (here, gap)]
         pieces = np.split(move, np.cumsum([part.size for part in before])[:-1])
         return [piece.reshape(part.shape) for piece, part in zip(pieces, before, strict=True)]

@@ -8,6 +8,8 @@ from scipy import optimize, sparse
 # Where the support is unknown, this many states stand for "anywhere", to keep the storage sparse.
 STAND_INS = 16
 LEAST_STORED_SHARE = 0.02
+MOST_WEIGHT = 100
+MOST_UNTRIED_WEIGHT = 5
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,8 @@ def estimate_dynamics(
         transitions = transitions + _scale_rows(anywhere, elsewhere * stored)
     transitions = _scale_rows(transitions, 1 / np.maximum(transitions.sum(axis=1), 1e-300))
     transitions.eliminate_zeros()
+    # However well the prior fits the other pairs, one that was never tried stays uncertain.
+    totals[moves == 0] = prior or min(weight, MOST_UNTRIED_WEIGHT)
     shape = available.shape
     left_out = (elsewhere * ~stored).reshape(shape)
     return transitions, DynamicsUncertainty(totals.reshape(shape), left_out, arrivals, weight)
@@ -117,8 +121,7 @@ def _fit_prior(
     agreeing = ((counts * counts).sum(axis=1) - moves)[moves > 1] / (moves * (moves - 1))[moves > 1]
     # One made-up pair, with a weight of 1, settles it where the log says nothing.
     share = (np.sum(agreeing - 2 * overlap + square) + 0.5) / (np.sum(1 - square) + 1)
-    # A large weight would make a pair that was never tried look certain.
-    return float(np.clip(1 / max(share, 1e-9) - 1, 0.01, 10)), novelty
+    return float(np.clip(1 / max(share, 1e-9) - 1, 0.01, MOST_WEIGHT)), novelty
 
 
 def _stand_ins(arrivals: np.ndarray, scattered: bool) -> sparse.csr_array:

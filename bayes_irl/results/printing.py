@@ -17,7 +17,9 @@ def facts(fitted: Fitted) -> dict[str, str]:
     problem, model, demos = fitted.problem, fitted.model, fitted.demos
     data = "an exactly known policy"
     if demos is not None:
-        episodes = f" in {demos.n_episodes:,} episodes" if demos.n_episodes else ""
+        episodes = (
+            f" in {count:,} episode{'s' * (count > 1)}" if (count := demos.n_episodes) else ""
+        )
         data = (
             f"{demos.n_choices:,} choices{episodes}, from {np.count_nonzero(model.visits):,} of "
             f"{problem.n_states:,} states"

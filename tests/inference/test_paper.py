@@ -120,6 +120,14 @@ def test_a_known_policy_with_no_residual_is_reproduced_or_refused():
         )
 
 
+def test_learnt_scales_vanish_where_the_features_explain_a_known_policy():
+    world = birl.datasets.gridworld(6)
+    posterior = birl.condition_on_policy(world.policy, world.mdp, world.features)
+    np.testing.assert_allclose(posterior.summary()["mean"], world.coefficients, atol=1e-6)
+    assert (posterior.summary("residual_scale")["upper"] < 1e-3).all()
+    assert not posterior.trouble
+
+
 def test_the_tabular_policy_is_the_constrained_optimum():
     demos, mdp, *_ = random_problem(np.random.default_rng(1), episodes=3, actions=4)
     policy = np.asarray(birl.fit_policy(demos, mdp, penalty=0.2, floor=0.08))
