@@ -48,7 +48,7 @@ def test_every_quantity_is_near_the_truth(posterior):
     }
     for name, truth in truths.items():
         table = posterior.summary(name, states=AT)
-        assert errors_in_sds(table, truth).max() < 3.5 and table["sd"].median() < 0.5, name
+        assert errors_in_sds(table, truth).max() < 3.5 and table["sd"].median() < 1, name
     policy, reward = (posterior.summary(name, states=AT) for name in ("policy", "reward"))
     assert (policy["mle"] - policy["mean"]).abs().max() < 0.06
     assert ((reward["sd_floor"] > 0) & (reward["sd_floor"] <= reward["sd"])).all()

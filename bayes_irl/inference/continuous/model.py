@@ -14,7 +14,7 @@ from bayes_irl.numerics.basis import Basis
 from bayes_irl.problem.continuous import ContinuousMDP, StateFunction
 from bayes_irl.problem.continuous_log import ContinuousLog, thin
 
-_RESIDUAL_MEDIAN = 0.1
+_RESIDUAL_MEDIAN, _RESIDUAL_SPREAD = 0.3, 1.5
 
 
 def estimate_dynamics(
@@ -82,7 +82,7 @@ def resolve_priors(
     # A smooth residual has few degrees of freedom to learn its scale from, so its prior must
     # allow both "next to nothing" and "the whole reward".
     state, action = (
-        log_normal_scale(_RESIDUAL_MEDIAN, temperature)
+        log_normal_scale(_RESIDUAL_MEDIAN, _RESIDUAL_SPREAD, temperature)
         if isinstance(given, str) and given == "learnt"
         else priors.scale_prior(given, temperature, f"Residual({name}=...)")
         for name, given in (("state", residual.state), ("action", residual.action))

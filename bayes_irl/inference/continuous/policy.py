@@ -37,11 +37,13 @@ class SoftmaxPolicy:
         return np.exp(self.log_probabilities(states))
 
 
-def log_normal_scale(median: float, temperature: float) -> priors.ScalePrior:
+def log_normal_scale(median: float, spread: float, temperature: float) -> priors.ScalePrior:
     """A scale known only to within a few powers of ten."""
     logs = np.log(priors.SCALE_GRID)
-    log_density = -(((logs - np.log(median)) / 2) ** 2) / 2 - logs
-    return priors.ScalePrior(None, log_density, f"LogNormal(log {median * temperature:g}, 2)")
+    log_density = -(((logs - np.log(median)) / spread) ** 2) / 2 - logs
+    return priors.ScalePrior(
+        None, log_density, f"LogNormal(log {median * temperature:g}, {spread:g})"
+    )
 
 
 def choose_basis(
@@ -84,7 +86,7 @@ def fit_softmax(design: Design, rng: np.random.Generator, floor: float = FLOOR) 
     model_priors = Priors(
         design.basis,
         priors.default_coefficient_prior(np.ones(0), 1.0),
-        (priors.scale_prior(0.0, 1.0, "state"), log_normal_scale(1.0, 1.0)),
+        (priors.scale_prior(0.0, 1.0, "state"), log_normal_scale(1.0, 2.0, 1.0)),
         np.tile(np.eye(design.basis.size), (design.n_actions, 1, 1)),
     )
     peak = find_peak(Model(design, Dynamics([], 0.0), model_priors), start, rng)
