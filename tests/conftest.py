@@ -3,6 +3,10 @@ from pathlib import Path
 
 import pytest
 
+# The tests run in several processes, which would fight over the cores with threads as well.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("MPLBACKEND", "Agg")
+
 
 @pytest.fixture(scope="session")
 def real_data():

@@ -92,7 +92,7 @@ class Priors:
 def feature_spreads(features: np.ndarray, available: np.ndarray) -> np.ndarray:
     """The typical difference that each feature (S, A, K) makes, in its own units.
 
-    It is a median of the differences that are not zero, so that neither a rare indicator nor an
+    It is a quantile of the differences that are not zero, so that neither a rare indicator nor an
     outlier distorts it. They are taken from 0, from the median and from the state's mean, and the
     smallest of the three counts, since a prior that is too narrow does the more harm.
     """
@@ -106,7 +106,10 @@ def feature_spreads(features: np.ndarray, available: np.ndarray) -> np.ndarray:
         within = (feature - state_means[:, None])[available]
         differences = values, values - np.median(values), within
         real = [np.abs(each)[np.abs(each) > 1e-9 * size] for each in differences]
-        spreads[index] = min((np.median(each) for each in real if each.size), default=size or 1.0)
+        # Half of the differences from a median can be slivers, as when half the values are 0.
+        levels = 0.5, 0.75, 0.5
+        typical = [np.quantile(x, level) for x, level in zip(real, levels, strict=True) if x.size]
+        spreads[index] = min(typical, default=1.0)
     return spreads
 
 

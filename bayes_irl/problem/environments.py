@@ -60,7 +60,7 @@ def minari_frame(dataset: Any) -> tuple[pd.DataFrame, list[str]]:
         try:
             import minari
         except ImportError as error:
-            raise ImportError("Minari is an extra: pip install 'bayes-irl[minari]'") from error
+            raise ImportError("Minari is an extra: pip install 'minari[hdf5]'") from error
         try:
             dataset = minari.load_dataset(dataset)
         except (FileNotFoundError, ValueError) as error:
