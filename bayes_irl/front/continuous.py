@@ -1,7 +1,8 @@
 """`fit` and its `Posterior`, for continuous states."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
+from os import PathLike
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -14,7 +15,9 @@ from bayes_irl.front.continuous_policy import (
     ContinuousReward,
     continuous_least_squares,
 )
+from bayes_irl.front.examining import TITLE
 from bayes_irl.front.posterior import Posterior
+from bayes_irl.front.slicing import Slicing
 from bayes_irl.inference.continuous.closed_form import Model, Peak, Sample
 from bayes_irl.inference.continuous.design import Design
 from bayes_irl.inference.continuous.fitted import fit_model
@@ -29,15 +32,19 @@ from bayes_irl.problem.continuous_log import ContinuousLog, thin
 from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.problem.labels import listing
 from bayes_irl.results.continuous import ContinuousFit
+from bayes_irl.results.files import checked_path, write_csv
+from bayes_irl.results.notebook import lay_out_html
 from bayes_irl.results.printing import lay_out
 
 if TYPE_CHECKING:
     import xarray as xr
 
+    from bayes_irl.results.report.page import Section
+
 _SHOWN_STATES = 200
 
 
-class ContinuousPosterior(Posterior):
+class ContinuousPosterior(Slicing, Posterior):  # type: ignore[misc]
     """The posterior from `fit` with a `ContinuousMDP`. It can be read at any states.
 
     >>> import bayes_irl as birl
@@ -63,7 +70,10 @@ class ContinuousPosterior(Posterior):
 
     @property
     def _fitted(self) -> NoReturn:  # type: ignore[override]
-        raise InputError("This needs a finite MDP: it is not available for continuous states.")
+        raise InputError(
+            "This needs a finite MDP: it is not available for continuous states. Work from "
+            "`draws_at` and `compare_scores`, or fit binned states (`bins`) with `MDP.estimate`."
+        )
 
     @property
     def mdp(self) -> ContinuousMDP:  # type: ignore[override]
@@ -117,15 +127,60 @@ class ContinuousPosterior(Posterior):
 
     def score(self, demos: Demonstrations) -> float:
         """The mean log predictive probability of the choices in `demos`. Higher is better."""
+        return float(self.compare_scores(demos).loc["posterior", "score"])
+
+    def compare_scores(self, demos: Demonstrations) -> pd.DataFrame:
+        """`score` on held-out `demos`, beside that of the MLE policy and of uniform choice."""
         log = ContinuousLog.of(demos, self.mdp)
-        states, actions, counts, *_ = log.choices
+        choices = log.choices
         if len(log.columns) > 1 or len(self._fit.columns) > 1:
-            states = self._fit.states(pd.DataFrame(states, columns=log.columns))
-        blocks = self._fit.blocks(len(states))
-        policy = np.vstack([self._fit.values("policy", states[b]).mean(axis=2) for b in blocks])
-        return float(np.average(np.log(policy[np.arange(len(states)), actions]), weights=counts))
+            states = self._fit.states(pd.DataFrame(choices.states, columns=log.columns))
+            choices = choices._replace(states=states)
+        return self._fit.score(choices).table()
+
+    def export(
+        self,
+        path: str | PathLike,
+        name: str = "coefficients",
+        prob: float = 0.9,
+        *,
+        states: Any = None,
+    ) -> None:
+        """Write a `summary` as CSV. A label that looks like a formula gets a leading apostrophe."""
+        write_csv(self.summary(name, prob, states=states), path)
+
+    def report(  # type: ignore[override]
+        self,
+        path: str | PathLike,
+        *,
+        title: str = TITLE,
+        sections: Sequence["Section"] = (),
+    ) -> None:
+        """Write the findings, slices and maps, and any `sections` of yours, as one HTML file."""
+        from bayes_irl.results.report.continuous import write_report
+
+        checked_path(path)
+        point = self.least_squares.coefficients if self._features else np.empty(0)
+        write_report(path, self._slicer, point, self._facts(), self.trouble, title, sections)
+
+    def save(self, path: str | PathLike) -> None:
+        """Write everything, the log included, to one netCDF file that `load` reads back.
+
+        Of your Python functions it holds only the values at the default states: see `load`.
+        """
+        from bayes_irl.front.continuous_storage import Parts, save_continuous
+
+        checked_path(path)
+        parts = Parts(self._fit, self._demos, self._features, self._settings, self.least_squares)
+        save_continuous(parts, path)
 
     def __repr__(self) -> str:
+        return lay_out(self._facts(), self._tables(), self.trouble)
+
+    def _repr_html_(self) -> str:
+        return lay_out_html(self._facts(), self._tables(), self.trouble)
+
+    def _facts(self) -> dict[str, str]:
         fit, demos, mdp = self._fit, self._demos, self.mdp
         episodes = f" in {demos.n_episodes:,} episodes" if demos.n_episodes else ""
         facts = {
@@ -133,13 +188,16 @@ class ContinuousPosterior(Posterior):
             "Problem": mdp.describe(),
             "Basis": fit.describe_basis(),
         }
+        return facts | self._settings
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
         tables = {}
-        if len(fit.feature_names):
+        if self._features:
             tables["Coefficients, with 90% bands"] = self.summary("coefficients")
-        if fit.result.residual_scale.any():
+        if self._fit.has_residual:
             title = "Residual scales: the reward that the features leave unexplained"
             tables[title] = self.summary("residual_scale")
-        return lay_out(facts | self._settings, tables, self.trouble)
+        return tables
 
 
 def fit_continuous(

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from bayes_irl.problem.demonstrations import Demonstrations
     from bayes_irl.results.report.page import Section
 
+TITLE = "The reward behind the choices"
+
 
 class Examining:
     """Checks, contrasts, plots and the report.
@@ -202,7 +204,7 @@ class Examining:
         self,
         path: str | os.PathLike,
         *,
-        title: str = "The reward behind the choices",
+        title: str = TITLE,
         sensitivity: Sensitivity | None = None,
         counterfactual: Counterfactual | None = None,
         improvement: Improvement | None = None,

@@ -13,15 +13,18 @@ import pandas as pd
 from bayes_irl import datasets
 from bayes_irl.errors import InputError
 from bayes_irl.front.mdp import MDP
+from bayes_irl.front.model_continuous import read_continuous
 from bayes_irl.front.model_schema import FILE, NUMBER, check_keys, check_model
 from bayes_irl.front.readers import read_demonstrations, read_dynamics
 from bayes_irl.front.tables import FileOptions, as_path, read_table, read_text
 from bayes_irl.inference.priors import Residual
+from bayes_irl.problem.continuous import ContinuousMDP
 from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.problem.dynamics_table import read_moves
 from bayes_irl.problem.features import Features, align_features, indicator_features
 from bayes_irl.problem.labels import listing, show
 from bayes_irl.problem.table import Table, as_list, header_key
+from bayes_irl.problem.terms import Term
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +32,8 @@ class ModelFile:
     """What to call `fit` with: `fit(model.demos, model.mdp, model.features, **model.keywords)`."""
 
     demos: Demonstrations
-    mdp: MDP
-    features: Features
+    mdp: MDP | ContinuousMDP
+    features: Features | dict[str, Term]
     keywords: dict[str, Any]
     files: list[Path]
 
@@ -48,24 +51,30 @@ def read_model(path: str | Path) -> ModelFile:
     check_model(model, str(path))
     files = [path]
     for section in model.values():
-        if "file" in section:
+        if isinstance(section.get("file"), str):
             section["file"] = path.parent / as_path(section["file"].replace("\\", "/"))
             files.append(section["file"])
     try:
         demos, mdp, features = _read_data(model)
-        features = align_features(features, mdp)
-        priors = _priors(model.get("priors", {}), features.names)
+        if isinstance(mdp, ContinuousMDP):
+            names = pd.Index(list(features))
+        else:
+            features = align_features(features, mdp)
+            names = features.names
+        priors = _priors(model.get("priors", {}), names)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     return ModelFile(demos, mdp, features, model.get("fit", {}) | priors, files)
 
 
-def _read_data(model: dict[str, Any]) -> tuple[Demonstrations, MDP, Any]:
+def _read_data(model: dict[str, Any]) -> tuple[Demonstrations, MDP | ContinuousMDP, Any]:
     if "dataset" in model:
         data = getattr(datasets, model["dataset"].pop("name"))(**model["dataset"])
         return data.demos, data.mdp, data.features
     log = {"state": "state", "action": "action"} | model["log"]
     demos = read_demonstrations(log.pop("file"), **log)
+    if "continuous" in model:
+        return demos, *read_continuous(model, demos, as_list(log["state"]))
     mdp = _read_mdp(model["dynamics"], demos, as_list(log["state"]))
     return demos, mdp, _read_features(model["features"], log, mdp) if "features" in model else None
 

@@ -33,10 +33,14 @@ SECTIONS: dict[str, dict[str, Any]] = {
     | dict.fromkeys(["discount", "temperature", "prior"], NUMBER)
     | dict.fromkeys(["states", "actions", "terminal"], list)
     | {"probability": str, "estimate": bool},
+    "continuous": dict.fromkeys(["discount", "temperature"], NUMBER)
+    | {"actions": list, "basis": str, "terminal": dict},
     "features": FILE | {"state": COLUMNS, "action": str, "columns": list, "categorical": dict},
     "priors": {"coefficients": dict, "potential": dict, "residual": bool | dict},
     "fit": {"method": str, "draws": int, "chains": int, "seed": int},
 }
+TERM: dict[str, Any] = dict.fromkeys(["centre", "power", "factor"], NUMBER)
+TERM |= {"column": str, "part": str, "actions": list}
 PRIORS: dict[str, dict[str, Any]] = {
     "coefficients": {"mean": NUMBER | dict, "sd": NUMBER | dict},
     "potential": {"mean": NUMBER, "sd": NUMBER},
@@ -66,14 +70,19 @@ def check_keys(
 def check_model(model: dict[str, Any], source: str) -> None:
     """Refuse unknown keys, values of the wrong type, and sections that do not go together."""
     check_keys(model, dict.fromkeys(SECTIONS, dict), source)
-    own_data = model.keys() & {"log", "dynamics", "features"}
-    if own_data if "dataset" in model else not own_data >= {"log", "dynamics"}:
+    data = model.keys() & {"dataset", "log", "dynamics", "continuous", "features"}
+    pairs = [{"log", "dynamics"}, {"log", "continuous"}]
+    if data != {"dataset"} and data - {"features"} not in pairs:
         raise InputError(
-            f"{source} must have either [dataset], or [log] and [dynamics] and perhaps [features]."
+            f"{source} must have either [dataset], or [log] and [dynamics] and perhaps [features]. "
+            "For continuous states, [continuous] takes the place of [dynamics]."
         )
     required = {"log": ("file",), "dynamics": ("discount",), "features": ("file",)}
+    required["continuous"] = ("discount",)
     for name, section in model.items():
         allowed, where = SECTIONS[name], f"{source}: [{name}]"
+        if name == "features" and "continuous" in model:
+            continue
         if name == "dataset":
             if section.get("name") not in list(DATASETS):
                 raise InputError(f"{where} needs a name, one of {listing(DATASETS)}.")
@@ -85,6 +94,25 @@ def check_model(model: dict[str, Any], source: str) -> None:
             check_keys(prior, PRIORS[name], f"{source}: [priors.{name}]", needs)
     if "dynamics" in model:
         _check_dynamics(model["dynamics"], f"{source}: [dynamics]")
+    if "continuous" in model:
+        _check_continuous(model, source)
+
+
+def _check_continuous(model: dict[str, Any], source: str) -> None:
+    if "bins" in model["log"]:
+        raise InputError(f"{source}: continuous states are not binned. Remove `bins` from [log].")
+    ends = dict.fromkeys(["below", "above"], NUMBER)
+    for title, tables, allowed, example in (
+        ("features", model.get("features", {}), TERM, '{ column = "speed", power = 2 }'),
+        ("continuous.terminal", model["continuous"].get("terminal", {}), ends, "{ above = 5 }"),
+    ):
+        for name, table in tables.items():
+            if not isinstance(table, dict):
+                raise InputError(
+                    f"{source}: with continuous states, [{title}] {name} must be a table such as "
+                    f"{example}, not {show(table)}."
+                )
+            check_keys(table, allowed, f"{source}: [{title}.{name}]")
 
 
 def _check_dynamics(section: dict[str, Any], where: str) -> None:

@@ -1,5 +1,6 @@
 """A fit over continuous states under the user's labels: tables, draws and trouble."""
 
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,10 +13,12 @@ from bayes_irl.inference.marginals import QUANTITIES
 from bayes_irl.numerics.memory import require_memory
 from bayes_irl.numerics.quantiles import Marginals
 from bayes_irl.problem.continuous import ContinuousMDP, StateFunction, state_array
+from bayes_irl.problem.continuous_log import Choices
 from bayes_irl.problem.labels import as_index, listing
 from bayes_irl.results import trouble
 from bayes_irl.results.convergence import chain_diagnostics
 from bayes_irl.results.fitted import TERMS
+from bayes_irl.results.scores import HeldOut, Rows, score_rows
 from bayes_irl.results.summaries import band_table, check_request, pair_index, state_index
 
 if TYPE_CHECKING:
@@ -40,6 +43,15 @@ class ContinuousFit:
     features: StateFunction  # from (n, d) to (n, A, K)
     result: ContinuousDraws
 
+    @property
+    def has_residual(self) -> bool:
+        return bool(self.result.residual_scale.any())
+
+    @property
+    def weak(self) -> np.ndarray:
+        """Whether the log, though not blind to a feature, says less about it than the prior."""
+        return (self.result.prior_share > 0.5) & ~self.result.unidentified
+
     def states(self, given: Any) -> np.ndarray:
         return self.shown if given is None else state_array(given, self.columns)
 
@@ -57,6 +69,24 @@ class ContinuousFit:
         size = 1 + _BLOCK_VALUES // (len(self.result.q) * self.mdp.n_actions)
         return [slice(start, start + size) for start in range(0, count, size)]
 
+    def band(self, name: str, prob: float, states: np.ndarray) -> Marginals:
+        """The mean, the sd, and as `quantiles` the two ends of the central band."""
+        if name in _STATE_FREE:
+            return _marginals(self.values(name, states), prob)
+        parts = [_marginals(self.values(name, states[b]), prob) for b in self.blocks(len(states))]
+        means, sds, ends = zip(*parts, strict=True)
+        return Marginals(np.concatenate(means), np.concatenate(sds), np.concatenate(ends, axis=1))
+
+    def score(self, choices: Choices) -> HeldOut:
+        """How well the posterior, the MLE policy and uniform choice predict `choices`."""
+        states, actions, counts, episodes, n_actions = choices
+        blocks = self.blocks(len(states))
+        policy = np.vstack([self.values("policy", states[b]).mean(axis=2) for b in blocks])
+        pairs = n_actions * np.arange(len(states)) + actions
+        rows = Rows(pairs, counts, episodes, np.zeros(len(states), bool))
+        mle, available = self.result.mle.probabilities(states), np.ones(policy.shape, bool)
+        return score_rows(available, policy, mle, rows, bool(np.ptp(episodes) > 0))
+
     def summary(self, name: str, prob: float, given: Any) -> pd.DataFrame:
         check_request(name, prob, _NAMES)
         states = self.states(given)
@@ -66,8 +96,7 @@ class ContinuousFit:
 
     def _table(self, name: str, prob: float, states: np.ndarray) -> pd.DataFrame:
         values, more = self.values(name, states), {}
-        quantiles = np.quantile(values, [(1 - prob) / 2, (1 + prob) / 2], axis=-1)
-        band = Marginals(values.mean(axis=-1), values.std(axis=-1), quantiles)
+        band = _marginals(values, prob)
         labels = as_index(pd.DataFrame(states, columns=self.columns))
         if name in _STATE_FREE:
             index = self.feature_names.rename("feature") if name in _OVER_FEATURES else TERMS
@@ -116,7 +145,7 @@ class ContinuousFit:
         if len(self.feature_names):
             coordinates["feature"] = coordinate(self.feature_names)
         for column, values in zip(self.columns, states.T, strict=True):
-            coordinates[f"state_{column}".replace("/", "_")] = ("state", values)
+            coordinates[re.sub(r"[\s/]", "_", f"state_{column}")] = ("state", values)
         return with_statistics(xr.Dataset(variables, coordinates), result.statistics)
 
     def describe_basis(self) -> str:
@@ -131,8 +160,9 @@ class ContinuousFit:
     def trouble(self) -> list[str]:
         result = self.result
         neither = np.zeros(len(self.feature_names), dtype=bool)
-        weak = (result.prior_share > 0.5) & ~result.unidentified
-        found = trouble.Identification(result.unidentified, weak, neither, neither, np.empty(0))
+        found = trouble.Identification(
+            result.unidentified, self.weak, neither, neither, np.empty(0)
+        )
         messages = trouble.about_coefficients(found, self.feature_names, result.prior_distance)
         if (rare := self.action_counts < _FEW_CHOICES).any():
             messages.append(
@@ -152,3 +182,8 @@ class ContinuousFit:
                 "Keep the default residual, or use narrower priors."
             )
         return messages
+
+
+def _marginals(values: np.ndarray, prob: float) -> Marginals:
+    quantiles = np.quantile(values, [(1 - prob) / 2, (1 + prob) / 2], axis=-1)
+    return Marginals(values.mean(axis=-1), values.std(axis=-1), quantiles)

@@ -2,6 +2,8 @@
 
 from html import escape
 
+import pandas as pd
+
 from bayes_irl.problem.display import facts_html, without_mathematics
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.printing import MOST_ROWS, facts
@@ -9,15 +11,23 @@ from bayes_irl.results.summaries import summarise
 
 
 def posterior_html(fitted: Fitted, trouble: list[str]) -> str:
-    parts = [facts_html("Posterior over rewards", facts(fitted))]
-    for name, title, present in (
-        ("coefficients", "Coefficients", fitted.model.n_features > 0),
-        ("residual_scale", "Residual scales", fitted.model.priors.has_residual),
-    ):
-        if present:
-            table = summarise(fitted, name, 0.9).rename_axis(None)
-            html = table.to_html(float_format="{:.4g}".format, max_rows=MOST_ROWS, border=0)
-            parts.append(f"<b>{title}, with 90% bands</b>{html}")
+    tables = {
+        f"{title}, with 90% bands": summarise(fitted, name, 0.9)
+        for name, title, present in (
+            ("coefficients", "Coefficients", fitted.model.n_features > 0),
+            ("residual_scale", "Residual scales", fitted.model.priors.has_residual),
+        )
+        if present
+    }
+    return lay_out_html(facts(fitted), tables, trouble)
+
+
+def lay_out_html(lines: dict[str, str], tables: dict[str, pd.DataFrame], trouble: list[str]) -> str:
+    parts = [facts_html("Posterior over rewards", lines)]
+    for title, table in tables.items():
+        shown = table.rename_axis(None)
+        html = shown.to_html(float_format="{:.4g}".format, max_rows=MOST_ROWS, border=0)
+        parts.append(f"<b>{title}</b>{html}")
     items = "".join(f"<li>{escape(each)}</li>" for each in trouble)
     parts.append(f"<b>Trouble</b><ul>{items}</ul>" if trouble else "<p>Trouble: none found</p>")
     return without_mathematics("".join(parts))

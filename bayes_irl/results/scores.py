@@ -64,10 +64,9 @@ class HeldOut:
 
 
 def score_rows(
-    problem: DecisionProblem, policy: np.ndarray, trained: np.ndarray, rows: Rows, by_episode: bool
+    available: np.ndarray, policy: np.ndarray, trained: np.ndarray, rows: Rows, by_episode: bool
 ) -> HeldOut:
     """Score `rows` under `policy`, under the policy `trained` on counts, and by uniform choice."""
-    available = problem.available
     uniform = available / np.maximum(available.sum(axis=1, keepdims=True), 1)
     units = rows.episode if by_episode and rows.episode is not None else rows.pair
     units = np.unique(units, return_inverse=True)[1]
@@ -87,7 +86,9 @@ def score_rows(
 def score_log(fitted: Fitted, demos: Demonstrations) -> HeldOut:
     demos.counts(fitted.problem)
     rows, policy = Rows.of(demos, fitted.problem), fitted.band("policy").mean
-    return score_rows(fitted.problem, policy, fitted.mle_policy, rows, _has_episodes(rows))
+    return score_rows(
+        fitted.problem.available, policy, fitted.mle_policy, rows, _has_episodes(rows)
+    )
 
 
 def cross_validate(
@@ -105,7 +106,7 @@ def cross_validate(
             counts = np.maximum(model.counts - held.reshape(model.counts.shape), 0)
             policy = _mean_policy(refit(fitted, replace(model, counts=counts)))
             mle = tabular_policy(counts, problem.available, PENALTY, FLOOR)
-            parts.append(score_rows(problem, policy, mle, rows, by_episode))
+            parts.append(score_rows(problem.available, policy, mle, rows, by_episode))
             bar.update()
     scores, choices, forecasts = (
         np.concatenate([getattr(part, name) for part in parts], axis=-1)

@@ -16,6 +16,7 @@ from bayes_irl.inference.profile import Shape
 from bayes_irl.inference.samples import Result, Samples
 from bayes_irl.inference.scales import ScalePosterior
 from bayes_irl.numerics.process import Process
+from bayes_irl.numerics.quantiles import Marginals
 from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.problem.estimation import DynamicsUncertainty
 from bayes_irl.problem.log import Log
@@ -71,7 +72,7 @@ def save_fitted(fitted: Fitted, path: Any) -> None:
     }
     if isinstance(result, Samples):
         contents["samples"] = record(result, "approximation") | {"stored": result.stored._asdict()}
-    write_archive(path, contents, _readable(fitted))
+    write_archive(path, contents, readable_groups(posterior_tree(fitted), fitted.band("reward")))
 
 
 def restore_fitted(contents: dict[str, Any], kind: type[DecisionProblem]) -> Fitted:
@@ -102,17 +103,16 @@ def restore_fitted(contents: dict[str, Any], kind: type[DecisionProblem]) -> Fit
     return Fitted(problem, demos, contents["feature_names"], result)
 
 
-def _readable(fitted: Fitted) -> dict[str, xr.Dataset]:
+def readable_groups(tree: xr.DataTree, reward: Marginals) -> dict[str, xr.Dataset]:
     """The small draws and the reward's band, for readers that have only xarray or ArviZ."""
-    tree = posterior_tree(fitted)
     posterior = tree["posterior"].to_dataset()
-    mean, sd, (lower, upper) = fitted.band("reward")
+    mean, sd, (lower, upper) = reward
     band = {"mean": mean, "sd": sd, "lower": lower, "upper": upper}
     groups = {
         "posterior": posterior.drop_dims(["state", "action"]),
         "reward": xr.Dataset(
             {name: (("state", "action"), values) for name, values in band.items()},
-            {axis: posterior[axis] for axis in ("state", "action")},
+            {**posterior["state"].coords, "action": posterior["action"]},
             {"prob": 0.9},
         ),
     }

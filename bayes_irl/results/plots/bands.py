@@ -19,6 +19,7 @@ MOST_ACTIONS = 4
 # More states than this would hide each other, so an even sample of them is drawn.
 MOST_DRAWN = 250
 ORDERS = ("auto", "states", "mean")
+RING: dict[str, Any] = {"facecolors": "none", "edgecolors": GREY, "linewidths": 0.7}
 
 
 class Layout(NamedTuple):
@@ -140,18 +141,25 @@ def reward_floor(fitted: Fitted) -> np.ndarray:
     return np.minimum(fitted.unit("reward") * fitted.finder.floor, fitted.band("reward").sd)
 
 
+def draw_reward(
+    band: Marginals, floor: np.ndarray, prob: float, action: int, layout: Layout, axes: Axes
+) -> None:
+    """One action's band, and inside it the part that the sd `floor` (S, A) accounts for."""
+    share = np.minimum(floor / (band.sd + 1e-300), 1)[:, action]
+    mean, ends = band.mean[:, action], band.quantiles[..., action]
+    layout.band(axes, ends, SKY, f"{100 * prob:g}% band")
+    if share[layout.states].max() > 0.01:
+        layout.band(axes, mean + share * (ends - mean), ORANGE, "floor: no data removes it")
+    layout.centre(axes, mean, "black")
+
+
 def reward_panels(
     fitted: Fitted, prob: float = 0.9, actions: Any = None, states: Any = None, order: str = "auto"
 ) -> list[Panel]:
-    band = fitted.band("reward", prob)
-    share = np.minimum(fitted.unit("reward") * fitted.finder.floor / (band.sd + 1e-300), 1)
-    floor = band.mean + share * (band.quantiles - band.mean)
+    band, floor = fitted.band("reward", prob), reward_floor(fitted)
 
     def draw(action: int, layout: Layout, axes: Axes) -> None:
-        layout.band(axes, band.quantiles[..., action], SKY, f"{100 * prob:g}% band")
-        if share[layout.states, action].max() > 0.01:
-            layout.band(axes, floor[..., action], ORANGE, "floor: no data removes it")
-        layout.centre(axes, band.mean[:, action], "black")
+        draw_reward(band, floor, prob, action, layout, axes)
         layout.finish(
             axes, "reward", f"Reward of {canvas.action_title(fitted.problem.actions[action])}"
         )
@@ -186,8 +194,7 @@ def policy_panels(
         if (most := visits[layout.states].max()) > 0:
             largest = 70 if layout.names is not None else 36
             area = largest * (0.1 + 0.9 * visits[layout.states] / most)
-            ring = {"facecolors": "none", "edgecolors": GREY, "linewidths": 0.7}
-            layout.dots(axes, shares[:, action], s=area, label="observed (area: visits)", **ring)
+            layout.dots(axes, shares[:, action], s=area, label="observed (area: visits)", **RING)
             mle = (seen * fitted.mle_policy)[:, action]
             cross = {"marker": "x", "color": VERMILION, "linewidths": 0.7}
             layout.dots(axes, mle, s=largest / 5, label="MLE policy", **cross)

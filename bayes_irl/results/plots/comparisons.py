@@ -57,7 +57,7 @@ def engine_panels(closed_form: Fitted, nuts: Fitted, prob: float = 0.9) -> list[
     return [*panels, partial(scatter, "mean"), partial(scatter, "sd")]
 
 
-def draw_calibration(held_out: HeldOut, axes: Axes) -> None:
+def draw_calibration(held_out: HeldOut, axes: Axes, title: str = "Held-out choices") -> None:
     """Pairs are pooled by predicted probability, so that each pool expects as many choices."""
     predicted, offered, chosen = held_out.forecasts[:, np.argsort(held_out.forecasts[0])]
     # An action that is nearly certain says no more than its rare alternatives do.
@@ -70,5 +70,5 @@ def draw_calibration(held_out: HeldOut, axes: Axes) -> None:
     axes.axline((0, 0), slope=1, color=GREY, linewidth=0.8, label="perfect calibration")
     errors = np.minimum(errors, np.abs([y, 1 - y]))
     axes.errorbar(x, y, errors, fmt="o", color=BLUE, ms=4, lw=1, label="pooled, 90% band")
-    axes.set(xlabel="predicted probability", ylabel="observed frequency", title="Held-out choices")
+    axes.set(xlabel="predicted probability", ylabel="observed frequency", title=title)
     canvas.legend(axes)

@@ -1,5 +1,6 @@
 """Values over states that have coordinates, and the data's coverage."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -34,6 +35,22 @@ def draw_map(
         names = [literal(name or axis) for name, axis in zip(states.names, names, strict=True)]
     if names[0].lower() == "row":
         across, up, names = up, across, names[::-1]
+    paint(across, up, names, values, title, key, scale, axes)
+    if names[1].lower() == "row":
+        axes.invert_yaxis()
+
+
+def paint(
+    across: np.ndarray,
+    up: np.ndarray,
+    names: list[str],
+    values: np.ndarray,
+    title: str,
+    key: str,
+    scale: str,
+    axes: Axes,
+) -> None:
+    """As `draw_map`, at any points: as cells if they lie on a grid, and otherwise as dots."""
     special = {"signed": ("RdBu", CenteredNorm()), "counts": ("cividis", LogNorm())}
     colours, norm = special.get(scale, (scale, None))
     style: dict[str, Any] = {"cmap": colormaps[colours].with_extremes(bad=BLANK), "norm": norm}
@@ -48,9 +65,7 @@ def draw_map(
         area = np.clip(12_000 / len(values), 2, 120)
         style |= {"linewidths": 0, "plotnonfinite": True, "rasterized": True}
         drawn = axes.scatter(across, up, area, values, **style)
-    if names[1].lower() == "row":
-        axes.invert_yaxis()
-    whole = bool(np.all(problem.coordinates % 1 == 0))
+    whole = bool(np.all(np.r_[across, up] % 1 == 0))
     axes.locator_params(integer=whole, nbins=6)
     axes.set(xlabel=names[0], ylabel=names[1], title=title)
     bar = axes.figure.colorbar(drawn, ax=axes, label=key)
@@ -67,23 +82,27 @@ def map_panels(fitted: Fitted, name: str = "reward", action: Any = None) -> list
             "A map needs the states' positions. Give the MDP `coordinates`, or use `plot_reward`."
         )
     mean, sd, _ = fitted.band(name)
-    what, blank = name.replace("_", " "), problem.is_terminal
-    title = what.capitalize()
+    blank, chosen = problem.is_terminal, None
     if name != "potential":
-        chosen = (
+        position = (
             leading_actions(fitted, 1)
             if action is None
             else positions([action], problem.actions, "action")
-        )
-        mean, sd, blank = mean[:, chosen[0]], sd[:, chosen[0]], ~problem.available[:, chosen[0]]
-        what = "probability" if name == "policy" else what
-        title = f"{what.capitalize()} of {canvas.action_title(problem.actions[chosen[0]], 14)}"
+        )[0]
+        mean, sd, blank = mean[:, position], sd[:, position], ~problem.available[:, position]
+        chosen = problem.actions[position]
+    return mean_and_sd(
+        partial(draw_map, problem), name, chosen, np.where(blank, np.nan, [mean, sd])
+    )
+
+
+def mean_and_sd(draw: Callable[..., None], name: str, action: Any, both: np.ndarray) -> list[Panel]:
+    """Two maps of the summary `name`. `draw` takes `draw_map`'s arguments from `values` on."""
+    what = "probability" if name == "policy" else name.replace("_", " ")
+    title = what.capitalize() + ("" if action is None else f" of {canvas.action_title(action, 14)}")
     return [
-        partial(draw_map, problem, np.where(blank, np.nan, values), f"{title}: {part}", key, scale)
-        for values, part, key, scale in (
-            (mean, "mean", what, "viridis"),
-            (sd, "sd", "standard deviation", "magma_r"),
-        )
+        partial(draw, both[0], f"{title}: mean", what, "viridis"),
+        partial(draw, both[1], f"{title}: sd", "standard deviation", "magma_r"),
     ]
 
 

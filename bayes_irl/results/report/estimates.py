@@ -29,6 +29,12 @@ from bayes_irl.results.wording import (
 MOST_ROWS = 60
 MOST_NAMED = 4
 FEW_ROWS = 5
+REWARD_CAPTION = (
+    "The reward with its 90% band. Any orange part is the floor, which would remain with "
+    "unlimited data; the blue part is what more data can remove."
+)
+RESIDUAL_TITLE = "What the features leave unexplained"
+NO_RESIDUAL = "This fit assumes that the features explain the whole reward."
 
 
 def band_columns(table: pd.DataFrame) -> pd.DataFrame:
@@ -44,13 +50,18 @@ def coefficients(fitted: Fitted) -> Section | None:
     if not fitted.model.n_features:
         return None
     table, found = summarise(fitted, "coefficients", 0.9), identify(fitted)
+    verdicts = [coefficient_verdict(fitted, found, unit) for unit in np.eye(len(table))]
+    by_data = np.array([verdict.identified_by == "data" for verdict in verdicts])
+    point = fitted.least_squares.coefficients
+    temperature = fitted.problem.temperature
+    return coefficient_section(table, by_data, point, "observed frequencies", temperature)
+
+
+def coefficient_section(
+    table: pd.DataFrame, by_data: np.ndarray, point: np.ndarray, source: str, temperature: float
+) -> Section:
+    """`by_data` marks the rows that the data set. `point` is the least squares from `source`."""
     order = np.argsort(-(table["mean"].abs() / table["sd"]).to_numpy(), kind="stable")
-    by_data = np.array(
-        [
-            coefficient_verdict(fitted, found, unit).identified_by == "data"
-            for unit in np.eye(len(table))
-        ]
-    )
     ranked = table.iloc[order[by_data[order]]]
     findings = []
     for rows, verb in (
@@ -73,10 +84,10 @@ def coefficients(fitted: Fitted) -> Section | None:
         findings.append(f"The prior, more than the data, sets the band of {names}.")
 
     shown = band_columns(table)
-    shown["least squares"] = list(map(number, fitted.least_squares.coefficients, table["sd"]))
+    shown["least squares"] = list(map(number, point, table["sd"]))
     shown["set by"] = np.where(by_data, "data", "prior")
     caption = (
-        "“Least squares” is a point estimate from the observed frequencies alone. It is shown for "
+        f"“Least squares” is a point estimate from the {source} alone. It is shown for "
         "comparison, and is biased where data are thin."
     )
     if len(table) > MOST_ROWS:
@@ -86,7 +97,7 @@ def coefficients(fitted: Fitted) -> Section | None:
         )
     sentence = (
         "A coefficient is the reward for one unit of its feature. Other things being equal, "
-        f"{number(fitted.problem.temperature * np.log(2))} more reward for an action doubles its "
+        f"{number(temperature * np.log(2))} more reward for an action doubles its "
         "odds of being chosen. A 90% band holds the true value with probability 0.9, if the model "
         "is right."
     )
@@ -98,56 +109,66 @@ def coefficients(fitted: Fitted) -> Section | None:
     return Section("Coefficients", [sentence], [figure], [Table(shown, caption)], findings)
 
 
-def reward(fitted: Fitted) -> Section:
-    problem, band = fitted.problem, fitted.band("reward")
-    available = problem.available
+def reward_extremes(
+    band: Marginals, available: np.ndarray, states: pd.Index, actions: pd.Index
+) -> str:
     mean = np.where(available, band.mean, np.nan)
     ends = []
     for pair in (np.nanargmax(mean), np.nanargmin(mean)):
-        state, action = divmod(int(pair), problem.n_actions)
+        state, action = divmod(int(pair), len(actions))
         sd, (lower, upper) = band.sd[state, action], band.quantiles[:, state, action]
         ends.append(
-            f"{action_name(problem.actions[action])} in state {quoted(problem.states[state])}, at "
+            f"{action_name(actions[action])} in state {quoted(states[state])}, at "
             f"{number(mean[state, action], sd)} ({span(lower, upper, sd)})"
         )
     width = np.median(np.diff(band.quantiles, axis=0)[0][available])
-    sentence = (
+    return (
         f"The estimated reward is highest for {ends[0]}, and lowest for {ends[1]}. The median 90% "
         f"band is {number(width, width)} wide. Bands hold for one state and action at a time, so "
         "pairs near an extreme may well rank differently."
     )
+
+
+def reward(fitted: Fitted) -> Section:
+    problem, band = fitted.problem, fitted.band("reward")
+    sentence = reward_extremes(band, problem.available, problem.states, problem.actions)
     panels = bands.reward_panels(fitted, actions=_actions(fitted))
-    caption = (
-        "The reward with its 90% band. Any orange part is the floor, which would remain with "
-        f"unlimited data; the blue part is what more data can remove.{_which_actions(fitted)}"
-    )
-    figures = [Figure(panels, caption)]
+    figures = [Figure(panels, REWARD_CAPTION + _which_actions(fitted))]
     if problem.coordinates is not None:
         caption = "The reward of the most chosen action, and its uncertainty, state by state."
         figures.insert(0, Figure(maps.map_panels(fitted), caption))
     return Section("Reward", [sentence], figures)
 
 
+def clear_choices(
+    band: Marginals, choosing: np.ndarray, uses: np.ndarray, actions: pd.Index, noun: str = "state"
+) -> str:
+    """`choosing` (S,) marks the states with a choice to make, and `uses` (A,) counts the log's."""
+    states, best = np.arange(len(choosing)), band.mean.argmax(axis=1)
+    rivals = band.quantiles[1].copy()
+    rivals[states, best] = 0
+    clear = (band.quantiles[0][states, best] > rivals.max(axis=1)) & choosing
+    return (
+        f"The most common choice is {action_name(actions[uses.argmax()])}, at "
+        f"{percent(uses.max() / uses.sum())} of the log. In "
+        f"{share_of(clear.sum(), choosing.sum(), noun)} with a choice to make, one action is "
+        "clearly the most likely: its band lies above those of the others."
+    )
+
+
 def policy(fitted: Fitted, band: Marginals) -> Section:
-    problem, visits = fitted.problem, fitted.model.visits
+    problem = fitted.problem
     panels = bands.policy_panels(fitted, band, actions=_actions(fitted))
     if fitted.demos is None:
         sentence = "The policy was given, and is taken as exact."
         return Section(
             "Policy", [sentence], [Figure(panels, f"The policy.{_which_actions(fitted)}")]
         )
-    states, best = np.arange(problem.n_states), band.mean.argmax(axis=1)
-    rivals = band.quantiles[1].copy()
-    rivals[states, best] = 0
-    choosing = problem.available.sum(axis=1) > 1
-    clear = (band.quantiles[0][states, best] > rivals.max(axis=1)) & choosing
-    shares = fitted.model.counts.sum(axis=0) / visits.sum()
+    choosing, uses = problem.available.sum(axis=1) > 1, fitted.model.counts.sum(axis=0)
     sentence = (
-        f"The most common choice is {action_name(problem.actions[shares.argmax()])}, at "
-        f"{percent(shares.max())} of the log. In {share_of(clear.sum(), choosing.sum(), 'state')} "
-        "with a choice to make, one action is clearly the most likely: its band lies above those "
-        "of the others. Where a state has few choices, its estimate "
-        "leans on the features and on other states, so it need not follow the observed frequency."
+        f"{clear_choices(band, choosing, uses, problem.actions)} Where a state has few choices, "
+        "its estimate leans on the features and on other states, so it need not follow the "
+        "observed frequency."
     )
     caption = (
         "The probability of choosing an action. The MLE policy is each state's own frequency, "
@@ -157,32 +178,20 @@ def policy(fitted: Fitted, band: Marginals) -> Section:
 
 
 def residual(fitted: Fitted, check: Check | None) -> Section:
-    title, problem, model = "What the features leave unexplained", fitted.problem, fitted.model
+    problem, model = fitted.problem, fitted.model
     verdict = [] if check is None else [check.finding]
     reassurance = "No feature seems to be missing, though a weak one could go unnoticed."
     findings = [reassurance] * (check is not None and check.passed)
     if not model.priors.has_residual:
-        sentence = "This fit assumes that the features explain the whole reward."
-        return Section(title, [sentence, *verdict], findings=findings)
+        return Section(RESIDUAL_TITLE, [NO_RESIDUAL, *verdict], findings=findings)
     scales, band = summarise(fitted, "residual_scale", 0.9), fitted.band("reward")
     explained = model.explained(fitted.band("coefficients").mean)
     variance = (scales["mean"] ** 2 + scales["sd"] ** 2).to_numpy()
     size = np.sqrt(variance[0] + variance[1] * np.mean(1 / model.priors.weights[problem.available]))
-    sentence = (
-        "The residual is the part of the reward that no feature accounts for. It has a term that "
-        "a state's actions share and a term for each action, and its typical size is "
-        f"{number(size, size)}. "
-    )
-    if model.n_features:
-        spread = explained[problem.available].std()
-        sentence += (
-            f"The features' part varies with a standard deviation of {number(spread, spread)}."
-        )
-    else:
-        sentence += "This fit has no features, so the residual is the whole reward."
-    shown = band_columns(scales).set_axis(pd.Index(["by state", "by action"], name="term"))
-    shown["scale is"] = np.where(model.priors.learnt, "learnt", "fixed")
-    tables, figures = [Table(shown, "The standard deviation of each term of the residual.")], []
+    spread = explained[problem.available].std() if model.n_features else None
+    sentence, shown = residual_size(size, spread), scale_table(scales)
+    shown.frame["scale is"] = np.where(model.priors.learnt, "learnt", "fixed")
+    tables, figures = [shown], []
     if check is not None and not check.passed:
         left = (band.mean - explained) * problem.available
         tables.append(_largest(fitted, left))
@@ -194,7 +203,25 @@ def residual(fitted: Fitted, check: Check | None) -> Section:
             )
             caption = "The mean residual of each state. A pattern here suggests a missing feature."
             figures.append(Figure([panel], caption))
-    return Section(title, [sentence, *verdict], figures, tables, findings)
+    return Section(RESIDUAL_TITLE, [sentence, *verdict], figures, tables, findings)
+
+
+def residual_size(size: float, spread: float | None) -> str:
+    """`spread` is the sd of the features' part, or None without features."""
+    return (
+        "The residual is the part of the reward that no feature accounts for. It has a term that "
+        "a state's actions share and a term for each action, and its typical size is "
+        f"{number(size, size)}. "
+    ) + (
+        "This fit has no features, so the residual is the whole reward."
+        if spread is None
+        else f"The features' part varies with a standard deviation of {number(spread, spread)}."
+    )
+
+
+def scale_table(scales: pd.DataFrame) -> Table:
+    shown = band_columns(scales).set_axis(pd.Index(["by state", "by action"], name="term"))
+    return Table(shown, "The standard deviation of each term of the residual.")
 
 
 def _with_band(row: Any, first: bool) -> str:
@@ -225,5 +252,8 @@ def _actions(fitted: Fitted) -> pd.Index:
 
 
 def _which_actions(fitted: Fitted) -> str:
-    shown, count = len(_actions(fitted)), fitted.problem.n_actions
+    return which_actions(len(_actions(fitted)), fitted.problem.n_actions)
+
+
+def which_actions(shown: int, count: int) -> str:
     return f" These are the {shown} most chosen of the {count:,} actions." * (shown < count)

@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from bayes_irl.problem.continuous import ContinuousMDP
+from bayes_irl.problem.demonstrations import Demonstrations
+from bayes_irl.problem.mdp import DecisionProblem
 from bayes_irl.results.checks import Checks
 from bayes_irl.results.files import checked_path
 from bayes_irl.results.fitted import Fitted
@@ -53,18 +56,20 @@ def write_report(
         settings_section(_settings(fitted), notes),
     ]
     present = [section for section in sections if section is not None]
-    write_page(path, title, _subtitle(fitted), present)
+    states = counted(fitted.problem.n_states, "state")
+    write_page(path, title, subtitle(fitted.problem, fitted.demos, states), present)
 
 
-def _subtitle(fitted: Fitted) -> str:
-    problem, demos = fitted.problem, fitted.demos
+def subtitle(
+    problem: DecisionProblem | ContinuousMDP, demos: Demonstrations | None, states: str
+) -> str:
     source = "a policy that is known exactly"
     if demos is not None:
         source = counted(demos.n_choices, "logged choice")
         source += f" in {counted(demos.n_episodes, 'episode')}" if demos.n_episodes else ""
     future = f"a discount of {problem.discount:.10g} on" if problem.discount else "no thought for"
     return (
-        f"Inferred from {source}, over {counted(problem.n_states, 'state')} and "
+        f"Inferred from {source}, over {states} and "
         f"{counted(problem.n_actions, 'action')}. The decision maker is taken to favour the "
         f"actions that earn more, with {future} the future."
     )

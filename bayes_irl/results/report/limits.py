@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bayes_irl.inference.samples import Samples
+from bayes_irl.problem.continuous import ContinuousMDP
+from bayes_irl.problem.mdp import DecisionProblem
 from bayes_irl.results import scores
 from bayes_irl.results.checks import Checks
 from bayes_irl.results.fitted import Fitted
@@ -27,11 +29,27 @@ from bayes_irl.results.wording import (
 )
 
 FEW_ROWS = 8
+CALIBRATION_CAPTION = (
+    "Actions that are given a probability should be chosen about that often. The bars show how "
+    "far chance alone would move a point, if choices were independent."
+)
 PREDICTORS = ["this posterior", "each state's own frequencies", "uniform choice"]
 
 
 def identification(fitted: Fitted) -> Section:
-    problem, model = fitted.problem, fitted.model
+    share, names = None, fitted.feature_names
+    if fitted.model.priors.has_residual:
+        floors = bands.reward_floor(fitted) / (fitted.band("reward").sd + 1e-300)
+        share = float(np.median(floors[fitted.problem.available]))
+    free = names[identify(fitted).unidentified] if len(names) else None
+    section = identification_section(fitted.problem, share, free)
+    return section if fitted.demos is not None else replace(section, findings=[])
+
+
+def identification_section(
+    problem: DecisionProblem | ContinuousMDP, share: float | None, free: pd.Index | None
+) -> Section:
+    """The floor's `share` of a band, given a residual, and the `free` features, given any."""
     sentences, findings = [], []
     shaping = (
         "Choices cannot tell a reward from a shaped one, which pays a bonus for reaching some "
@@ -39,12 +57,7 @@ def identification(fitted: Fitted) -> Section:
         if problem.discount > 0
         else "Choices show only the differences between the rewards of a state's actions. "
     )
-    if model.priors.has_residual:
-        floor, sd = (
-            each[problem.available]
-            for each in (bands.reward_floor(fitted), fitted.band("reward").sd)
-        )
-        share = float(np.median(floor / (sd + 1e-300)))
+    if share is not None:
         outlook = (
             "With unlimited data, and a residual of the size found here, the typical reward band "
             f"would keep {percent(share)} of its width."
@@ -53,17 +66,16 @@ def identification(fitted: Fitted) -> Section:
         outlook = f"More data would narrow the reward's bands{gain}. {outlook}"
         sentences.append(
             f"{shaping}This fit settles that by favouring rewards that lie close to "
-            f"{'the features' if model.n_features else '0'}, and what remains in doubt is the "
+            f"{'0' if free is None else 'the features'}, and what remains in doubt is the "
             f"floor of each band. {outlook} The policy has no such floor."
         )
-        findings += [outlook] * (fitted.demos is not None)
+        findings.append(outlook)
     else:
         sentences.append(
             f"{shaping}This fit settles that by assuming that the features explain everything, so "
             "its bands leave out any doubt about that assumption."
         )
-    if model.n_features:
-        free = fitted.feature_names[identify(fitted).unidentified]
+    if free is not None:
         sentences.append(
             f"Some combination of {joined(map(quoted, free))} changes no logged choice, so the "
             "prior alone sets it. Contrasts that leave that combination out are unaffected."
@@ -194,30 +206,38 @@ def _held_out(fitted: Fitted, large: bool) -> Section:
         "typical probability is its exponential, and ± is one standard error."
     )
     shown = Table(pd.DataFrame(columns, pd.Index(PREDICTORS, name="predictor")), caption)
-    caption = (
-        "Actions that are given a probability should be chosen about that often. The bars show how "
-        "far chance alone would move a point, if choices were independent."
-    )
-    figure = Figure([partial(comparisons.draw_calibration, held)], caption)
+    figure = Figure([partial(comparisons.draw_calibration, held)], CALIBRATION_CAPTION)
     figures = [figure] * bool(held.forecasts.size)
     return Section("Checks", [" ".join([method, *notes]), finding], figures, [shown], [finding])
 
 
 def diagnostics(fitted: Fitted, trouble: list[str]) -> Section:
     result = fitted.result
-    verdict = "The fit's warnings open this page." if trouble else "The fit raised no warning."
     if not isinstance(result, Samples):
-        outcome = "converged" if result.converged else "did not converge"
-        sentence = f"The posterior was approximated in closed form, which {outcome}. {verdict}"
-        return Section("Diagnostics", [sentence], warnings=trouble)
+        return closed_form_diagnostics(result.converged, trouble)
     table = pd.concat([summarise(fitted, name, 0.9) for name in ("coefficients", "residual_scale")])
-    diverging = result.statistics["diverging"]
+    panels = comparisons.engine_panels(closed_form_of(fitted), fitted)
+    figure = Figure(panels, "NUTS against the closed form, which approximates the same posterior.")
+    section = nuts_diagnostics(table, result.statistics["diverging"], trouble)
+    return replace(section, figures=[figure])
+
+
+def closed_form_diagnostics(converged: bool, trouble: list[str]) -> Section:
+    outcome = "converged" if converged else "did not converge"
+    return _diagnosed(f"The posterior was approximated in closed form, which {outcome}.", trouble)
+
+
+def nuts_diagnostics(table: pd.DataFrame, diverging: np.ndarray, trouble: list[str]) -> Section:
+    """`table` is the summary of the coefficients and the residual's scales."""
     sentence = (
         f"The posterior was sampled by NUTS, with {counted(diverging.sum(), 'divergence')} in "
         f"{diverging.size:,} draws. Among the coefficients and the residual's scales, the largest "
         f"R-hat is {table['r_hat'].max():.3f} and the smallest effective sample is "
-        f"{table['ess_bulk'].min():,.0f}. {verdict}"
+        f"{table['ess_bulk'].min():,.0f}."
     )
-    panels = comparisons.engine_panels(closed_form_of(fitted), fitted)
-    figure = Figure(panels, "NUTS against the closed form, which approximates the same posterior.")
-    return Section("Diagnostics", [sentence], [figure], warnings=trouble)
+    return _diagnosed(sentence, trouble)
+
+
+def _diagnosed(sentence: str, trouble: list[str]) -> Section:
+    verdict = "The fit's warnings open this page." if trouble else "The fit raised no warning."
+    return Section("Diagnostics", [f"{sentence} {verdict}"], warnings=trouble)

@@ -1,0 +1,191 @@
+"""The report on a problem with continuous states."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_irl.problem.labels import as_index
+from bayes_irl.results.continuous import ContinuousFit
+from bayes_irl.results.plots import comparisons, slices
+from bayes_irl.results.report import estimates, limits
+from bayes_irl.results.report.finite import subtitle
+from bayes_irl.results.report.page import Figure, Section, Table, settings_section, write_page
+from bayes_irl.results.slices import Slicer
+from bayes_irl.results.wording import counted, joined, label, number, quoted, span
+
+MOST_SLICES = 4
+SHADED = " Shading marks states outside the logged region, where a band is only a guess."
+
+
+def write_report(
+    path: Any,
+    slicer: Slicer,
+    least_squares: np.ndarray,
+    facts: dict[str, str],
+    trouble: list[str],
+    title: str,
+    more: Sequence[Section],
+) -> None:
+    """`least_squares` holds the point estimates of the coefficients."""
+    fit, sections = slicer.fit, []
+    if len(fit.feature_names):
+        table = fit.summary("coefficients", 0.9, None)
+        by_data = ~(fit.result.unidentified | fit.weak)
+        point = least_squares, "fitted policy", fit.mdp.temperature
+        sections.append(estimates.coefficient_section(table, by_data, *point))
+    sections += [
+        _reward(slicer),
+        _policy(slicer),
+        _residual(fit),
+        _identification(fit),
+        _coverage(slicer),
+        _checks(slicer),
+        _diagnostics(fit, trouble),
+        *more,
+        settings_section(facts),
+    ]
+    states = f"a continuous state ({joined(map(quoted, fit.columns))})"
+    write_page(path, title, subtitle(fit.mdp, slicer.demos, states), sections)
+
+
+def _reward(slicer: Slicer) -> Section:
+    fit = slicer.fit
+    band, states = fit.band("reward", 0.9, fit.shown), _names(fit, fit.shown)
+    extremes = estimates.reward_extremes(band, band.sd >= 0, states, fit.mdp.actions)
+    sentence = f"These figures are taken over {counted(len(states), 'logged state')}. {extremes}"
+    return Section("Reward", [sentence], _figures(slicer, "reward", estimates.REWARD_CAPTION))
+
+
+def _policy(slicer: Slicer) -> Section:
+    fit = slicer.fit
+    band, choosing = fit.band("policy", 0.9, fit.shown), np.ones(len(fit.shown), bool)
+    sentence = estimates.clear_choices(
+        band, choosing, fit.action_counts, fit.mdp.actions, "sampled state"
+    )
+    sentence += (
+        " The fit is smooth, so these bands are too narrow if the true policy changes abruptly, as "
+        "it can when the dynamics have no noise."
+    )
+    caption = (
+        "The probability of choosing an action. The MLE policy is a smooth fit to the choices, "
+        "which uses neither the features nor the dynamics."
+    )
+    return Section("Policy", [sentence], _figures(slicer, "policy", caption))
+
+
+def _figures(slicer: Slicer, name: str, caption: str) -> list[Figure]:
+    """A map of the leading columns, and a slice along each of the first few."""
+    fit, columns, figures = slicer.fit, slicer.varying[:MOST_SLICES], []
+    actions = slices.chosen_actions(slicer, None, 2 if len(columns) > 1 else 4)
+    if any(slicer.is_outside(slicer.states([column])).any() for column in columns):
+        caption += SHADED
+    caption += estimates.which_actions(len(actions), fit.mdp.n_actions)
+    if len(columns) > 1:
+        what = "reward" if name == "reward" else "probability"
+        figures.append(
+            Figure(
+                slices.plane_panels(slicer, name),
+                f"The {what} of the most chosen action, and its uncertainty. Grey states are "
+                "terminal, or outside the logged region.",
+            )
+        )
+        caption += " Each panel varies one column, and holds the rest at a central logged state."
+    if len(columns) < len(slicer.varying):
+        caption += f" Only {len(columns)} of the {len(slicer.varying)} columns are drawn."
+    panels = [
+        panel
+        for column in columns
+        for panel in slices.line_panels(
+            slicer, name, fit.mdp.actions[actions], [fit.columns[column]]
+        )
+    ]
+    return [*figures, Figure(panels, caption)]
+
+
+def _residual(fit: ContinuousFit) -> Section:
+    if not fit.has_residual:
+        return Section(estimates.RESIDUAL_TITLE, [estimates.NO_RESIDUAL])
+    scales, spread = fit.summary("residual_scale", 0.9, None), None
+    if len(fit.feature_names):
+        spread = np.std(fit.features(fit.shown) @ fit.band("coefficients", 0.9, fit.shown).mean)
+    size = np.linalg.norm(scales[["mean", "sd"]])
+    sentence = f"{estimates.residual_size(float(size), spread)} Both terms are smooth in the state."
+    return Section(estimates.RESIDUAL_TITLE, [sentence], tables=[estimates.scale_table(scales)])
+
+
+def _identification(fit: ContinuousFit) -> Section:
+    share, names = None, fit.feature_names
+    if fit.has_residual:
+        table = fit.summary("reward", 0.9, None)
+        share = float((table["sd_floor"] / table["sd"]).median())
+    free = names[fit.result.unidentified] if len(names) else None
+    return limits.identification_section(fit.mdp, share, free)
+
+
+def _coverage(slicer: Slicer) -> Section:
+    fit, states = slicer.fit, slicer.choices.states
+    ends = np.quantile(states, [0, 0.05, 0.95, 1], axis=0).T
+    rows = [
+        (span(low, high, sd / 3), span(least, most, sd / 3))
+        for (least, low, high, most), sd in zip(ends, states.std(axis=0), strict=True)
+    ]
+    ranges = pd.DataFrame(rows, fit.columns.rename("column"), ["middle 90%", "all"])
+    lower, upper = fit.band("policy", 0.9, fit.shown).quantiles
+    row, action = np.unravel_index(np.argmax(upper - lower), upper.shape)
+    sentence = (
+        "Beyond the states that the log visits, the bands widen but are only a guess. "
+        f"Of {counted(len(fit.shown), 'logged state')}, the policy is least certain in "
+        f"{quoted(_names(fit, fit.shown)[row])}, where {quoted(fit.mdp.actions[action])} has a "
+        f"probability of {lower[row, action]:.1%} to {upper[row, action]:.1%}."
+    )
+    figure = Figure(
+        slices.coverage_panels(slicer), "How the logged choices spread over the states."
+    )
+    table = Table(ranges, "The logged values of each state column.")
+    return Section("What the log covers", [sentence], [figure], [table])
+
+
+def _checks(slicer: Slicer) -> Section:
+    scored = slicer.fit.score(slicer.sample)
+    posterior, mle, uniform = (f"{each:.1%}" for each in np.exp(scored.table()["score"]))
+    sentence = (
+        f"Over {counted(scored.choices.sum(), 'logged choice')}, the model gives the chosen action "
+        f"a typical probability of {posterior}, against {mle} for the MLE policy and {uniform} for "
+        "uniform choice. These choices were used in the fit, so this can show a model that is too "
+        "rigid, but not one that is too free. No choices were held out."
+    )
+    gap, error = scored.table().loc["mle", ["difference", "difference_se"]]
+    warning = (
+        "The MLE policy fits the logged choices clearly better than this model, by "
+        f"{number(gap, error)} in mean log probability. A feature may be missing, or a prior too "
+        "narrow."
+    )
+    # By chance alone, a fit gains up to half a unit of log-likelihood for each free unknown.
+    unknowns = (slicer.fit.mdp.n_actions - 1) * slicer.fit.result.basis.size
+    chance = unknowns / 2 / slicer.choices.counts.sum()
+    panel = partial(comparisons.draw_calibration, scored, title="Logged choices")
+    section = Section("Checks", [sentence], [Figure([panel], limits.CALIBRATION_CAPTION)])
+    return replace(section, warnings=[warning]) if gap > chance + 2 * error else section
+
+
+def _diagnostics(fit: ContinuousFit, trouble: list[str]) -> Section:
+    if not fit.result.statistics:
+        return limits.closed_form_diagnostics(fit.result.converged, trouble)
+    table = pd.concat(fit.summary(name, 0.9, None) for name in ("coefficients", "residual_scale"))
+    return limits.nuts_diagnostics(table, fit.result.statistics["diverging"], trouble)
+
+
+def _names(fit: ContinuousFit, states: np.ndarray) -> pd.Index:
+    """States as they read in a sentence, rounded to suit each column's spread."""
+    errors = states.std(axis=0) / 3
+    return as_index(
+        ", ".join(
+            f"{label(name, 20)} {number(value, error)}"
+            for name, value, error in zip(fit.columns, state, errors, strict=True)
+        )
+        for state in states
+    )
