@@ -38,6 +38,10 @@ SCENARIOS = [
     Scenario("grid", 64, 300, 0.95, "pair missing", "estimated"),
     Scenario("random", 100, 100, 0.9, "pair missing", "estimated"),
     Scenario("masked", 40, 30, 0.99, "prior", "support"),
+    Scenario("engine", 60, 100, 0.95, "pair missing", "estimated"),
+    Scenario("grid", 1024, 20, 0.95, "pair missing", "estimated", replications=16),
+    Scenario("shuffled", 1024, 20, 0.95, "pair missing", "estimated", replications=16),
+    Scenario("shuffled", 100, 50, 0.95, "pair missing", "estimated"),
 ]
 NAMES = ["coefficients", "least_squares_reward", "policy", "reward"]
 PROBS = [0.5, 0.9]

@@ -38,6 +38,14 @@ def grid(states, discount, rng):
     return world.mdp, world.features, world.coefficients.to_numpy()
 
 
+def shuffled(states, discount, rng):
+    """The same grid, with its states in an order that says nothing about its layout."""
+    mdp, features, coefficients = grid(states, discount, rng)
+    order = rng.permutation(states)
+    moves = mdp.transitions[(5 * order[:, None] + np.arange(5)).ravel()][:, order]
+    return birl.MDP(moves, discount), {k: v[order] for k, v in features.items()}, coefficients
+
+
 def scattered_moves(states, actions, successors, rng):
     pairs = states * actions
     chances = rng.dirichlet(np.ones(successors), pairs).ravel()
@@ -79,7 +87,13 @@ def masked(states, discount, rng):
     return mdp, *gaussian_features(states, 4, rng)
 
 
-FAMILIES = {"grid": grid, "random": random, "engine": engine, "masked": masked}
+FAMILIES = {
+    "grid": grid,
+    "shuffled": shuffled,
+    "random": random,
+    "engine": engine,
+    "masked": masked,
+}
 
 
 def simulate(scenario: Scenario, seed: int) -> Problem:

@@ -32,8 +32,9 @@ class System(Protocol):
 def find_hubs(graph: sparse.csr_array) -> np.ndarray:
     """Mark the few states that much of the graph leads to, such as a restart."""
     size = graph.shape[0]
-    hubs = np.bincount(graph.indices, minlength=size) > max(40, 4 * np.sqrt(size))
-    return hubs if hubs.sum() <= min(MOST_HUBS, size // 2) else np.zeros(size, bool)
+    sources = np.bincount(graph.indices, minlength=size)
+    beyond_the_few = np.sort(sources)[-min(MOST_HUBS + 1, size // 2 + 1)]
+    return sources > max(12, 3 * np.median(sources), beyond_the_few)
 
 
 def choose_method(graph: sparse.csr_array, hubs: np.ndarray) -> Method:

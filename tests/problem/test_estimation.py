@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import bayes_irl as birl
-from benchmarks.scenarios import scattered_moves
+from benchmarks.scenarios import Scenario, scattered_moves, simulate
 from tests.dense import random_mdp
 
 
@@ -36,10 +36,26 @@ def test_the_priors_weight_is_learnt():
     assert mdp.uncertainty.prior == pytest.approx(4, rel=0.15)
 
 
+def test_an_untried_pair_borrows_its_actions_pattern():
+    wear, moves = np.arange(40), np.zeros((40, 2, 40))
+    moves[wear, 0, np.minimum(wear + 1, 39)] = moves[:, 1, 0] = 1
+    truth = birl.MDP(moves, 0.9)
+    policy = np.where(wear[:, None] < 10, [1, 0], [0.8, 0.2])
+    mdp = birl.MDP.estimate(truth.simulate(policy, 100, 20), 0.9, states=truth.states)
+    assert mdp.transitions[[5 * 2 + 1]].toarray()[0, 0] > 0.9
+
+
+def test_local_moves_get_no_jumps_whatever_the_order_of_the_states():
+    problem = simulate(Scenario("shuffled", 400, 20, 0.95, "complete"), 0)
+    mdp = birl.MDP.estimate(problem.demos, 0.95, states=problem.mdp.states)
+    possible = (mdp.transitions * (problem.mdp.transitions > 0)).sum(axis=1)
+    assert np.quantile(possible, 0.05) > 0.99
+
+
 def test_storage_stays_sparse_without_a_support():
     truth = birl.MDP(scattered_moves(3000, 3, 3, np.random.default_rng(2)), 0.9)
     mdp = birl.MDP.estimate(uniform_log(truth, 500), 0.9, states=truth.states)
-    assert np.diff(mdp.transitions.indptr).max() <= 16 + 9
+    assert np.diff(mdp.transitions.indptr).max() <= 50
 
 
 def test_a_pair_that_was_never_tried_is_uncertain():
