@@ -27,7 +27,7 @@ class Centre(NamedTuple):
 
 
 def scale_rows(matrix: sparse.sparray, factors: np.ndarray) -> sparse.csr_array:
-    return sparse.csr_array(sparse.diags_array(factors) @ matrix)
+    return sparse.csr_array(sparse.diags_array(factors, dtype=float) @ matrix)
 
 
 def normalise_rows(matrix: sparse.sparray) -> sparse.csr_array:

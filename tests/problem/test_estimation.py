@@ -70,7 +70,7 @@ def test_a_pair_that_was_never_tried_is_uncertain():
 @pytest.mark.parametrize("residual", [birl.Residual(), None])
 def test_estimated_dynamics_widen_the_bands(residual):
     world = birl.datasets.gridworld(6, episodes=60)
-    estimated = birl.MDP.estimate(world.demos, 0.95, support=world.mdp)
+    estimated = birl.MDP.estimate(world.demos, 0.95, support=world.mdp, prior=1)
     as_if_known = estimated.replace(transitions=estimated.transitions)
     wide, narrow = (
         birl.fit(world.demos, mdp, world.features, residual=residual).summary("coefficients")
