@@ -9,9 +9,9 @@ from scipy import sparse
 
 from bayes_irl.errors import InputError
 from bayes_irl.front.mdp import MDP
+from bayes_irl.problem.arguments import random_generator, require_count
 from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.problem.limits import check_size
-from bayes_irl.problem.simulation import random_generator
 from bayes_irl.problem.transitions import real_array
 
 MOVES = {"stay": (0, 0), "up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
@@ -77,8 +77,7 @@ def gridworld(
     >>> world.coefficients.to_dict()
     {'road': 0.5, 'sand': -0.4, 'mud': -1.0, 'orchard': 0.9}
     """
-    if not (isinstance(size, int | np.integer) and size >= 2):
-        raise InputError(f"size must be a whole number of at least 2, not {size!r}.")
+    require_count(size, "size", 2)
     check_size(size * size * len(MOVES), "state-action pairs", "gridworld", "Lower `size`.")
     if terrains not in range(2, (most := min(len(TERRAINS), size * size)) + 1):
         raise InputError(f"terrains must be a whole number from 2 to {most}, not {terrains!r}.")

@@ -10,7 +10,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 from bayes_irl.errors import FitWarning, InputError, SolveError
+from bayes_irl.front.fit import fit
 from bayes_irl.front.model_file import read_model
+from bayes_irl.results.files import checked_path
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -48,11 +50,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _fit(options: argparse.Namespace) -> None:
-    from bayes_irl.front.fit import fit
-
-    outputs = {name: path for name in ("save", "report") if (path := getattr(options, name))}
-    for name, path in outputs.items():
-        _check_writable(path, f"--{name}")
+    given = {name: path for name in ("save", "report") if (path := getattr(options, name))}
+    outputs = {name: checked_path(path, f"--{name}") for name, path in given.items()}
     model = read_model(options.model)
     taken = {path.resolve() for path in model.files}
     for name, path in outputs.items():
@@ -67,15 +66,6 @@ def _fit(options: argparse.Namespace) -> None:
     for name, path in outputs.items():
         getattr(posterior, name)(path)
         print(f"Wrote {path}", file=sys.stderr)
-
-
-def _check_writable(path: Path, option: str) -> None:
-    if path.is_dir():
-        raise InputError(f"{option}: {path} is a folder. Name a file.")
-    if not path.parent.is_dir():
-        raise InputError(f"{option}: the folder {path.parent} does not exist. Create it first.")
-    if not os.access(path.parent, os.W_OK):
-        raise InputError(f"{option}: the folder {path.parent} is not writable. Choose another.")
 
 
 def _cache_compilations() -> None:

@@ -8,10 +8,10 @@ import numpy as np
 from bayes_irl.decisions.improvement import default_regularization, improve
 from bayes_irl.decisions.questions import Evaluation
 from bayes_irl.errors import FitWarning, InputError
-from bayes_irl.front.arguments import require_count
 from bayes_irl.front.changes import changed_problem, read_change
 from bayes_irl.front.policy import Policy
-from bayes_irl.problem.simulation import _start_probabilities
+from bayes_irl.problem.arguments import require_count
+from bayes_irl.problem.simulation import start_probabilities
 from bayes_irl.results.decisions import Counterfactual, Improvement, PolicyValue
 from bayes_irl.results.fitted import Fitted
 
@@ -177,7 +177,7 @@ class Deciding:
             first = demos.initial_counts(problem)
             is_usable = first is not None and first[~problem.is_terminal].any()
             initial = (first if is_usable else self._fitted.model.visits) * ~problem.is_terminal
-        return _start_probabilities(problem, initial)
+        return start_probabilities(problem, initial)
 
     def _policy(self, policy: Any, name: str) -> np.ndarray | None:
         if isinstance(policy, Policy):

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from bayes_irl.errors import InputError
-from bayes_irl.front.arguments import require_count, require_demonstrations
 from bayes_irl.inference.evidence import log_evidence, why_no_evidence
+from bayes_irl.problem.arguments import require_count
+from bayes_irl.problem.demonstrations import Demonstrations, require_demonstrations
 from bayes_irl.results import contrasts, scores
 from bayes_irl.results.checks import Checks
 from bayes_irl.results.decisions import Counterfactual, Improvement
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
 
-    from bayes_irl.problem.demonstrations import Demonstrations
     from bayes_irl.results.report.page import Section
 
 TITLE = "The reward behind the choices"
@@ -64,11 +64,11 @@ class Examining:
         """
         return self._checks.table()
 
-    def compare_scores(self, demos: "Demonstrations") -> pd.DataFrame:
+    def compare_scores(self, demos: Demonstrations) -> pd.DataFrame:
         """`score` on held-out `demos`, beside that of the MLE policy and of uniform choice.
 
         Scores are in nats per choice. `difference` is from the posterior's, and the standard
-        errors treat episodes as independent, or choices where the log has no several episodes.
+        errors treat episodes as independent, or choices where the log has only one.
         """
         return scores.score_log(self._fitted, require_demonstrations(demos)).table()
 

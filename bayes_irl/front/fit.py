@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayes_irl.errors import FitWarning, InputError
-from bayes_irl.front.arguments import check_engine, require_demonstrations, require_mdp
+from bayes_irl.front.arguments import check_engine, require_mdp
 from bayes_irl.front.continuous import fit_continuous
 from bayes_irl.front.policy import log_of_policy
 from bayes_irl.front.posterior import Posterior
@@ -16,7 +16,7 @@ from bayes_irl.inference.model import Model, resolve_priors
 from bayes_irl.inference.priors import Residual
 from bayes_irl.numerics.process import Process
 from bayes_irl.problem.continuous import ContinuousMDP
-from bayes_irl.problem.demonstrations import Demonstrations
+from bayes_irl.problem.demonstrations import Demonstrations, require_demonstrations
 from bayes_irl.problem.features import Features, align_features
 from bayes_irl.problem.mdp import DecisionProblem
 from bayes_irl.results.fitted import Fitted

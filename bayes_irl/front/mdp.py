@@ -11,7 +11,7 @@ from bayes_irl.errors import InputError
 from bayes_irl.front.readers import read_dynamics
 from bayes_irl.numerics.bellman import solve_bellman
 from bayes_irl.numerics.process import Process
-from bayes_irl.problem.demonstrations import Demonstrations
+from bayes_irl.problem.demonstrations import Demonstrations, require_demonstrations
 from bayes_irl.problem.dynamics_table import read_moves
 from bayes_irl.problem.environments import gymnasium_dynamics
 from bayes_irl.problem.labels import show
@@ -142,8 +142,7 @@ class MDP(DecisionProblem):
         """
         from bayes_irl.problem.estimation import estimate_dynamics
 
-        if not isinstance(demos, Demonstrations):
-            raise InputError("demos must be Demonstrations: use birl.Demonstrations(frame, ...).")
+        require_demonstrations(demos)
         if prior is not None and not (isinstance(prior, Real) and 0 < prior < np.inf):
             raise InputError(f"prior must be a positive number of moves, not {show(prior)}.")
         keywords = {name: value for name, value in keywords.items() if value is not None}

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_irl.errors import InputError
-from bayes_irl.front.arguments import require_demonstrations, require_mdp
+from bayes_irl.front.arguments import require_mdp
 from bayes_irl.front.continuous_policy import (
     ContinuousPolicy,
     ContinuousReward,
@@ -19,7 +19,7 @@ from bayes_irl.inference.least_squares import Projection
 from bayes_irl.inference.policy import FLOOR, PENALTY, linear_policy, tabular_policy
 from bayes_irl.numerics.process import Process
 from bayes_irl.problem.continuous import ContinuousMDP
-from bayes_irl.problem.demonstrations import Demonstrations
+from bayes_irl.problem.demonstrations import Demonstrations, require_demonstrations
 from bayes_irl.problem.features import align_features
 from bayes_irl.problem.labels import listing
 from bayes_irl.problem.mdp import DecisionProblem

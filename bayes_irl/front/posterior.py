@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from bayes_irl.front.arguments import require_demonstrations
 from bayes_irl.front.deciding import Deciding
 from bayes_irl.front.examining import Examining
 from bayes_irl.front.policy import LeastSquaresReward
-from bayes_irl.problem.demonstrations import Demonstrations
+from bayes_irl.problem.demonstrations import Demonstrations, require_demonstrations
 from bayes_irl.problem.features import Features
 from bayes_irl.problem.mdp import DecisionProblem
 from bayes_irl.results.fitted import Fitted

@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayes_irl.errors import InputError
 from bayes_irl.problem.continuous import ContinuousMDP, checked
-from bayes_irl.problem.demonstrations import Demonstrations
+from bayes_irl.problem.demonstrations import Demonstrations, require_demonstrations
 from bayes_irl.problem.labels import locate, show
 from bayes_irl.problem.log import Log
 
@@ -56,12 +56,7 @@ class ContinuousLog:
 
     @classmethod
     def of(cls, demos: Demonstrations, mdp: ContinuousMDP) -> Self:
-        if not isinstance(demos, Demonstrations):
-            raise InputError(
-                f"demos must be Demonstrations, not a {type(demos).__name__}. Wrap a frame as in "
-                'Demonstrations(frame, state=["x", "y"], episode="run", step="time").'
-            )
-        log = demos._log
+        log = require_demonstrations(demos)._log
         columns, states = _numbers(log)
         ended = mdp.is_terminal(states)
         if demos.terminal is not None:

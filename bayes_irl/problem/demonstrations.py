@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from bayes_irl.errors import InputError
+from bayes_irl.problem.arguments import random_generator
 from bayes_irl.problem.display import facts_html
 from bayes_irl.problem.environments import minari_frame
 from bayes_irl.problem.labels import listing, match, show, unknown_label
@@ -229,7 +230,7 @@ class Demonstrations:
     def folds(self, k: int, seed: int = 0) -> list[tuple[Self, Self]]:
         """`k` pairs (train, test), split by episode, or by choice without several episodes."""
         log, weights = self._log, self._weights()
-        rng = np.random.default_rng(seed)
+        rng = random_generator(seed)
         episodes = np.unique(log.episode[weights > 0]) if log.episode is not None else np.arange(0)
         units, unit = (len(episodes), "episodes") if len(episodes) > 1 else (len(self), "choices")
         if not (isinstance(k, int | np.integer) and 2 <= k <= units):
@@ -284,3 +285,12 @@ class Demonstrations:
                 "terminal. If an episode ends there, name the columns `episode` and `step`. "
                 "Otherwise fill it in, or remove the row."
             )
+
+
+def require_demonstrations(demos: Any) -> Demonstrations:
+    if not isinstance(demos, Demonstrations):
+        raise InputError(
+            f"`demos` must be Demonstrations, not {type(demos).__name__}. Wrap a table with "
+            "`Demonstrations(frame, state=..., action=...)`, or use `read_demonstrations(path)`."
+        )
+    return demos

@@ -7,17 +7,11 @@ import pandas as pd
 from scipy import sparse
 
 from bayes_irl.errors import InputError
-from bayes_irl.problem.labels import as_index, locate, show
+from bayes_irl.problem.arguments import random_generator, require_count
+from bayes_irl.problem.labels import as_index, locate
 from bayes_irl.problem.limits import check_size
 from bayes_irl.problem.log import Log
 from bayes_irl.problem.mdp import DecisionProblem
-
-
-def random_generator(seed: Any) -> np.random.Generator:
-    try:
-        return np.random.default_rng(seed)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"seed must be a whole number of at least 0, not {show(seed)}.") from error
 
 
 class RowSampler:
@@ -37,9 +31,8 @@ class RowSampler:
 def simulate_log(
     mdp: DecisionProblem, policy: Any, episodes: int, steps: int, seed: Any, initial: Any
 ) -> Log:
-    for name, number in (("episodes", episodes), ("steps", steps)):
-        if not (isinstance(number, int | np.integer) and number > 0):
-            raise InputError(f"{name} must be a positive whole number, not {show(number)}.")
+    require_count(episodes, "episodes", 1)
+    require_count(steps, "steps", 1)
     rng = random_generator(seed)
     choose = RowSampler(sparse.csr_array(mdp.policy_array(policy, "policy")))
     move = RowSampler(mdp.transitions)
@@ -48,7 +41,7 @@ def simulate_log(
         episodes * (1 if mdp.is_terminal.any() else steps), "rows in memory", "simulate", remedy
     )
     episode = np.arange(episodes)
-    state = rng.choice(mdp.n_states, size=episodes, p=_start_probabilities(mdp, initial))
+    state = rng.choice(mdp.n_states, size=episodes, p=start_probabilities(mdp, initial))
     rounds, n_rows = [], 0
     for step in range(steps):
         check_size(n_rows := n_rows + len(state), "rows in memory", "simulate", remedy)
@@ -76,7 +69,8 @@ def simulate_log(
     ).without_unused_labels()
 
 
-def _start_probabilities(mdp: DecisionProblem, initial: Any) -> np.ndarray:
+def start_probabilities(mdp: DecisionProblem, initial: Any) -> np.ndarray:
+    """(S,) from a state, or a weight for each. None makes all alike but the terminal ones."""
     if initial is None:
         weights = (~mdp.is_terminal).astype(float)
     elif np.isscalar(initial) or (isinstance(initial, tuple) and mdp.states.nlevels > 1):

@@ -14,14 +14,17 @@ from bayes_irl.errors import InputError
 FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@]")
 
 
-def checked_path(path: Any) -> Path:
+def checked_path(path: Any, name: str = "`path`") -> Path:
+    """A file that could be written. `name` is what messages call it."""
     if not isinstance(path, str | os.PathLike):
-        raise InputError(f"`path` must be the name of a file, but it is a {type(path).__name__}.")
+        raise InputError(f"{name} must be the name of a file, but it is a {type(path).__name__}.")
     target = Path(path).expanduser()
     if target.is_dir():
-        raise InputError(f"`path`: {target} is a folder. Name a file.")
+        raise InputError(f"{name}: {target} is a folder. Name a file.")
     if not target.parent.is_dir():
-        raise InputError(f"`path`: the folder {target.parent} does not exist. Create it first.")
+        raise InputError(f"{name}: the folder {target.parent} does not exist. Create it first.")
+    if not os.access(target.resolve().parent, os.W_OK):
+        raise InputError(f"{name}: the folder {target.parent} is not writable. Choose another.")
     return target
 
 

@@ -40,7 +40,7 @@ class Rows(NamedTuple):
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Scores of independent units: episodes, or rows where the log has no several episodes."""
+    """Scores of independent units: episodes, or rows where the log has only one episode."""
 
     scores: np.ndarray  # (predictors, units): the mean log probability of a unit's choices
     choices: np.ndarray  # (units,)
