@@ -11,6 +11,7 @@ from bayes_irl.decisions.questions import Change, Embedding
 from bayes_irl.errors import InputError
 from bayes_irl.front.arguments import require_mdp
 from bayes_irl.problem.alignment import align
+from bayes_irl.problem.display import counted
 from bayes_irl.problem.features import align_features
 from bayes_irl.problem.labels import as_index, listing, match, nearest, show
 from bayes_irl.problem.mdp import DecisionProblem
@@ -66,7 +67,7 @@ def read_change(
         filled = _filled(reward_change, problem, "reward_change", 0.0)
         change = problem.pair_array(filled, "reward_change")
         offset += change
-        words.append(f"the reward of {_count(change != 0, 'pair')}")
+        words.append(f"the reward of {counted((change != 0).sum(), 'pair')}")
 
     old = np.moveaxis(embedding.pairs(np.moveaxis(fitted.model.features, 2, 0)), 0, 2)
     new = old.copy()
@@ -108,9 +109,9 @@ def _new_reward(given: Any, fitted: DecisionProblem, embedding: Embedding) -> np
     missing = opened & ~np.isfinite(array)
     if missing.any():
         raise InputError(
-            f"`mdp` opens {_count(missing, 'pair')} that the fit knows no reward for, such as "
-            f"{problem.describe_pair(np.argmax(missing))}. Give their reward in `new_reward`, or "
-            "rule them out with `available`."
+            f"`mdp` opens {counted(missing.sum(), 'pair')} that the fit knows no reward for, such "
+            f"as {problem.describe_pair(np.argmax(missing))}. Give their reward in `new_reward`, "
+            "or rule them out with `available`."
         )
     return np.where(opened, array, 0.0)
 
@@ -154,13 +155,9 @@ def _describe(fitted: DecisionProblem, embedding: Embedding) -> list[str]:
         "{} ruled out": before & ~problem.available,
         "{} opened": problem.available & ~before,
     }
-    words = [text.format(_count(mask, "pair")) for text, mask in masks.items() if mask.any()]
+    words = [text.format(counted(mask.sum(), "pair")) for text, mask in masks.items() if mask.any()]
     for name in ("discount", "temperature"):
         old, new = getattr(fitted, name), getattr(problem, name)
         if old != new:
             words.append(f"the {name} from {old:.10g} to {new:.10g}")
     return words
-
-
-def _count(mask: np.ndarray, noun: str) -> str:
-    return f"{mask.sum():,} {noun}{'' if mask.sum() == 1 else 's'}"

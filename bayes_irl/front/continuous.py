@@ -33,8 +33,7 @@ from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.problem.labels import listing
 from bayes_irl.results.continuous import ContinuousFit
 from bayes_irl.results.files import checked_path, write_csv
-from bayes_irl.results.notebook import lay_out_html
-from bayes_irl.results.printing import lay_out
+from bayes_irl.results.printing import describe_engine, describe_scales, headline_tables
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -158,8 +157,10 @@ class ContinuousPosterior(Slicing, Posterior):  # type: ignore[misc]
     ) -> None:
         """Write the findings, slices and maps, and any `sections` of yours, as one HTML file."""
         from bayes_irl.results.report.continuous import write_report
+        from bayes_irl.results.report.page import checked_sections
 
         checked_path(path)
+        sections = checked_sections(sections)
         point = self.least_squares.coefficients if self._features else np.empty(0)
         write_report(path, self._slicer, point, self._facts(), self.trouble, title, sections)
 
@@ -174,30 +175,16 @@ class ContinuousPosterior(Slicing, Posterior):  # type: ignore[misc]
         parts = Parts(self._fit, self._demos, self._features, self._settings, self.least_squares)
         save_continuous(parts, path)
 
-    def __repr__(self) -> str:
-        return lay_out(self._facts(), self._tables(), self.trouble)
-
-    def _repr_html_(self) -> str:
-        return lay_out_html(self._facts(), self._tables(), self.trouble)
-
     def _facts(self) -> dict[str, str]:
-        fit, demos, mdp = self._fit, self._demos, self.mdp
-        episodes = f" in {demos.n_episodes:,} episodes" if demos.n_episodes else ""
         facts = {
-            "Data": f"{demos.n_choices:,} choices{episodes}, at {listing(fit.columns)}",
-            "Problem": mdp.describe(),
-            "Basis": fit.describe_basis(),
+            "Data": f"{self._demos.describe()}, at {listing(self._fit.columns)}",
+            "Problem": self.mdp.describe(),
+            "Basis": self._fit.describe_basis(),
         }
         return facts | self._settings
 
     def _tables(self) -> dict[str, pd.DataFrame]:
-        tables = {}
-        if self._features:
-            tables["Coefficients, with 90% bands"] = self.summary("coefficients")
-        if self._fit.has_residual:
-            title = "Residual scales: the reward that the features leave unexplained"
-            tables[title] = self.summary("residual_scale")
-        return tables
+        return headline_tables(self.summary, bool(self._features), self._fit.has_residual)
 
 
 def fit_continuous(
@@ -228,14 +215,12 @@ def fit_continuous(
         sampler = partial(_sample, chains, draws, seed, bar) if method == "nuts" else None
         result = fit_model(model, mle, weights, draws, rng, sampler)
 
-    state, action = priors.scales
-    scales = f"state {state.description}, action {action.description}"
-    engine = f"NUTS, {chains} chains of" if method == "nuts" else "closed form,"
+    scales = describe_scales(*priors.scales)
     settings = {
         "Coefficient prior": priors.coefficients.description,
         "Potential prior": priors.potential_description,
         "Residual scales": scales if result.residual_scale.any() else "none",
-        "Method": f"{engine} {draws:,} draws, seed {seed}",
+        "Method": describe_engine(method, chains, draws, seed),
     }
     states, actions, counts, *_ = log.choices
     shown = np.unique(states[thin(len(states), _SHOWN_STATES)], axis=0)

@@ -17,7 +17,6 @@ from bayes_irl.results.checks import Checks
 from bayes_irl.results.decisions import Counterfactual, Improvement
 from bayes_irl.results.files import write_csv
 from bayes_irl.results.fitted import Fitted
-from bayes_irl.results.notebook import posterior_html
 from bayes_irl.results.refits import closed_form_of, require_log
 from bayes_irl.results.sensitivity import Sensitivity, find_sensitivity
 from bayes_irl.results.summaries import check_request, summarise
@@ -68,7 +67,7 @@ class Examining:
         """`score` on held-out `demos`, beside that of the MLE policy and of uniform choice.
 
         Scores are in nats per choice. `difference` is from the posterior's, and the standard
-        errors treat episodes as independent, or choices where the log has only one.
+        errors treat episodes as independent, or choices if there is only one episode.
         """
         return scores.score_log(self._fitted, require_demonstrations(demos)).table()
 
@@ -217,11 +216,10 @@ class Examining:
         """
         from bayes_irl.results.report.decisions import decision_sections
         from bayes_irl.results.report.finite import write_report
+        from bayes_irl.results.report.page import checked_sections
 
         if not isinstance(sensitivity, Sensitivity | None):
             raise InputError("`sensitivity` must be the result of `posterior.sensitivity()`.")
-        sections = [*decision_sections(self._fitted, counterfactual, improvement), *sections]
+        decided = decision_sections(self._fitted, counterfactual, improvement)
+        sections = [*decided, *checked_sections(sections)]
         write_report(path, self._checks, self.trouble, title, sensitivity, sections)
-
-    def _repr_html_(self) -> str:
-        return posterior_html(self._fitted, self.trouble)

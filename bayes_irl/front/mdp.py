@@ -138,7 +138,7 @@ class MDP(DecisionProblem):
         >>> import pandas as pd
         >>> frame = pd.DataFrame({"step": range(5), "state": [0, 1, 1, 0, 1], "action": "go"})
         >>> MDP.estimate(Demonstrations(frame, step="step"), discount=0.9)
-        MDP(2 states, 1 actions, discount 0.9, temperature 1, estimated dynamics)
+        MDP(2 states, 1 action, discount 0.9, temperature 1, estimated dynamics)
         """
         from bayes_irl.problem.estimation import estimate_dynamics
 

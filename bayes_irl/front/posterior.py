@@ -14,7 +14,8 @@ from bayes_irl.problem.demonstrations import Demonstrations, require_demonstrati
 from bayes_irl.problem.features import Features
 from bayes_irl.problem.mdp import DecisionProblem
 from bayes_irl.results.fitted import Fitted
-from bayes_irl.results.printing import describe
+from bayes_irl.results.notebook import lay_out_html
+from bayes_irl.results.printing import facts, finite_tables, lay_out
 from bayes_irl.results.summaries import summarise
 from bayes_irl.results.trouble import find_trouble
 
@@ -102,4 +103,13 @@ class Posterior(Examining, Deciding):
         save_fitted(self._fitted, path)
 
     def __repr__(self) -> str:
-        return describe(self._fitted, self.trouble)
+        return lay_out(self._facts(), self._tables(), self.trouble)
+
+    def _repr_html_(self) -> str:
+        return lay_out_html(self._facts(), self._tables(), self.trouble)
+
+    def _facts(self) -> dict[str, str]:
+        return facts(self._fitted)
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        return finite_tables(self._fitted)

@@ -128,11 +128,10 @@ def resolve_priors(
     if residual.weights is not None:
         weights = np.where(available, problem.pair_array(residual.weights, "weights"), 1.0)
         if (weights <= 0).any():
-            state, action = np.argwhere(weights <= 0)[0]
+            pair = np.argmin(weights)
             raise InputError(
-                f"The residual's `weights` must be positive, but the weight of action "
-                f"{problem.actions[action]!r} in state {problem.states[state]!r} is "
-                f"{weights[state, action]:g}. Use a small weight for a pair that is nearly free."
+                f"The residual's `weights` must be positive, but {problem.describe_pair(pair)} has "
+                f"{weights.flat[pair]:g}. Use a small weight for a pair that is nearly free."
             )
     if coefficient_prior is None:
         spreads = priors.feature_spreads(features, available)

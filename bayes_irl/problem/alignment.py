@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_irl.errors import InputError
-from bayes_irl.problem.labels import as_index, locate, match, show
+from bayes_irl.problem.labels import as_index, locate, match, nearest, show
 from bayes_irl.problem.table import header_key
 from bayes_irl.problem.transitions import real_array
 
@@ -42,7 +42,7 @@ def align(
             levels = levels.iloc[:, np.roll(np.arange(levels.shape[1]), -1)]
         rows = find(as_index(levels.iloc[:, : states.nlevels]), states, "state")[:, None]
         columns = find(as_index(levels.iloc[:, states.nlevels :]), actions, "action")[:, None]
-    elif _lists_actions(value.index, states, actions):
+    elif _lists_actions(value.index, states, actions, name):
         rows, columns = np.arange(shape[0])[None, :], find(value.index, actions, "action")[:, None]
     else:
         rows, columns = find(value.index, states, "state")[:, None], np.arange(shape[1])[None, :]
@@ -66,12 +66,18 @@ def _is_named(index: pd.Index, name: str) -> bool:
     return header_key(index.name) == name
 
 
-def _lists_actions(index: pd.Index, states: pd.Index, actions: pd.Index) -> bool:
+def _lists_actions(index: pd.Index, states: pd.Index, actions: pd.Index, name: str) -> bool:
     if _is_named(index, "action") or _is_named(index, "state"):
         return _is_named(index, "action")
-    return len(index) <= len(actions) and bool(
-        (match(index, actions) >= 0).sum() > (match(index, states) >= 0).sum()
-    )
+    if not 0 < len(index) <= len(actions):
+        return False
+    as_actions, as_states = ((match(index, known) >= 0).sum() for known in (actions, states))
+    if not (as_actions or as_states) and len(actions) > 1:
+        raise InputError(
+            f"{name}: unknown state or action {show(index[0])}. The nearest states are "
+            f"{nearest(index[0], states)}, and the nearest actions {nearest(index[0], actions)}."
+        )
+    return bool(as_actions > as_states)
 
 
 def _from_xarray(value: Any) -> Any:

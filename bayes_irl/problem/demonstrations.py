@@ -10,7 +10,7 @@ from scipy import sparse
 
 from bayes_irl.errors import InputError
 from bayes_irl.problem.arguments import random_generator
-from bayes_irl.problem.display import facts_html
+from bayes_irl.problem.display import counted, facts_html
 from bayes_irl.problem.environments import minari_frame
 from bayes_irl.problem.labels import listing, match, show, unknown_label
 from bayes_irl.problem.log import Log, LogColumns, encode
@@ -113,13 +113,14 @@ class Demonstrations:
     def __len__(self) -> int:
         return self.n_choices
 
+    def describe(self) -> str:
+        """The log's size, as in "480 choices in 20 episodes"."""
+        episodes = f" in {counted(self.n_episodes, 'episode')}" if self.n_episodes else ""
+        return counted(self.n_choices, "choice") + episodes
+
     def __repr__(self) -> str:
-        n = self.n_episodes
-        episodes = "" if n is None else f" in {n:,} episode{'s' * (n != 1)}"
-        return (
-            f"Demonstrations({self.n_choices:,} choices{episodes}, {len(self.states):,} states, "
-            f"{len(self.actions):,} actions)"
-        )
+        states, actions = counted(len(self.states), "state"), counted(len(self.actions), "action")
+        return f"Demonstrations({self.describe()}, {states}, {actions})"
 
     def _repr_html_(self) -> str:
         facts = {

@@ -1,6 +1,10 @@
-"""Short HTML tables, which notebooks show in place of an object's printed form."""
+"""What printed forms share: counts in words, and the short HTML tables that notebooks show."""
 
 from html import escape
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'s' * (round(count) != 1)}"
 
 
 def facts_html(title: str, facts: dict[str, str]) -> str:

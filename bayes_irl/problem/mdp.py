@@ -11,7 +11,7 @@ from scipy import sparse
 
 from bayes_irl.errors import InputError
 from bayes_irl.problem.alignment import align
-from bayes_irl.problem.display import facts_html
+from bayes_irl.problem.display import counted, facts_html
 from bayes_irl.problem.labels import as_index, distinct_labels, listing, locate, show
 from bayes_irl.problem.transitions import (
     SUM_TOLERANCE,
@@ -71,7 +71,8 @@ class DecisionProblem:
         ends = f" ({self.is_terminal.sum():,} terminal)" if self.is_terminal.any() else ""
         origin = "" if self.uncertainty is None else ", estimated dynamics"
         return (
-            f"{type(self).__name__}({self.n_states:,} states{ends}, {self.n_actions:,} actions, "
+            f"{type(self).__name__}({counted(self.n_states, 'state')}{ends}, "
+            f"{counted(self.n_actions, 'action')}, "
             f"discount {self.discount:.10g}, temperature {self.temperature:g}{origin})"
         )
 

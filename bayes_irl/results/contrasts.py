@@ -59,7 +59,8 @@ def ratio(fitted: Fitted, numerator: Any, denominator: Any, prob: float) -> pd.S
     ratios = (top @ draws) / (bottom @ draws)
     verdicts = [coefficient_verdict(fitted, identify(fitted), each) for each in (top, bottom)]
     verdict = max(verdicts, key=lambda each: each.identified_by == "prior")
-    if verdict.identified_by == "data" and levels[1] < np.mean(bottom @ draws > 0) < levels[2]:
+    divisor = _band(fitted, bottom, "coefficients", prob)
+    if verdict.identified_by == "data" and divisor["lower"] < 0 < divisor["upper"]:
         verdict = Verdict("prior", "The denominator may be 0, so the data do not bound the ratio.")
     band = dict(
         zip(["median", "lower", "upper"], np.quantile(ratios, levels).tolist(), strict=True)

@@ -11,11 +11,11 @@ from bayes_irl.decisions.questions import Change, Evaluation
 from bayes_irl.problem.labels import listing
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.outcomes import COUNTED, Outcomes
+from bayes_irl.results.printing import WIDTH
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-WIDTH = 100
 MOST_ROWS = 12
 MOST_STRANDED = 0.05
 ZERO_UNKNOWN = "Choices need not show the reward's zero"

@@ -5,21 +5,7 @@ from html import escape
 import pandas as pd
 
 from bayes_irl.problem.display import facts_html, without_mathematics
-from bayes_irl.results.fitted import Fitted
-from bayes_irl.results.printing import MOST_ROWS, facts
-from bayes_irl.results.summaries import summarise
-
-
-def posterior_html(fitted: Fitted, trouble: list[str]) -> str:
-    tables = {
-        f"{title}, with 90% bands": summarise(fitted, name, 0.9)
-        for name, title, present in (
-            ("coefficients", "Coefficients", fitted.model.n_features > 0),
-            ("residual_scale", "Residual scales", fitted.model.priors.has_residual),
-        )
-        if present
-    }
-    return lay_out_html(facts(fitted), tables, trouble)
+from bayes_irl.results.printing import MOST_ROWS
 
 
 def lay_out_html(lines: dict[str, str], tables: dict[str, pd.DataFrame], trouble: list[str]) -> str:

@@ -1,57 +1,69 @@
 """The printed form of a posterior."""
 
 import textwrap
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from bayes_irl.inference.priors import ScalePrior
+from bayes_irl.problem.display import counted
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.summaries import summarise
 
 WIDTH = 100
 MOST_ROWS = 30
+COEFFICIENTS = "Coefficients, with 90% bands"
+SCALES = "Residual scales: the reward that the features leave unexplained"
 
 
 def facts(fitted: Fitted) -> dict[str, str]:
     """The data's size, the problem, the priors and the engine, a line for each."""
-    problem, model, demos = fitted.problem, fitted.model, fitted.demos
-    data = "an exactly known policy"
-    if demos is not None:
-        episodes = (
-            f" in {count:,} episode{'s' * (count > 1)}" if (count := demos.n_episodes) else ""
-        )
-        data = (
-            f"{demos.n_choices:,} choices{episodes}, from {np.count_nonzero(model.visits):,} of "
-            f"{problem.n_states:,} states"
-        )
-    state, action = model.priors.scales
-    residual = f"state {state.description}, action {action.description}"
-    draws = fitted.result.n_draws // fitted.chains
-    engine = f"NUTS, {fitted.chains} chains of" if fitted.method == "nuts" else "closed form,"
+    problem, priors, result = fitted.problem, fitted.model.priors, fitted.result
+    states, data = counted(problem.n_states, "state"), "an exactly known policy"
+    if fitted.demos is not None:
+        visited = np.count_nonzero(fitted.model.visits)
+        data = f"{fitted.demos.describe()}, from {visited:,} of {states}"
+    draws = result.n_draws // fitted.chains
     return {
         "Data": data,
         "Problem": (
-            f"{problem.n_states:,} states, {problem.n_actions:,} actions, discount "
+            f"{states}, {counted(problem.n_actions, 'action')}, discount "
             f"{problem.discount:.10g}, temperature {problem.temperature:g}, "
             f"{'known' if problem.uncertainty is None else 'estimated'} dynamics"
         ),
-        "Coefficient prior": model.priors.coefficients.description,
-        "Potential prior": model.priors.potential.description,
-        "Residual scales": residual if model.priors.has_residual else "none",
-        "Method": f"{engine} {draws:,} draws, seed {fitted.result.approximation.seed}",
+        "Coefficient prior": priors.coefficients.description,
+        "Potential prior": priors.potential.description,
+        "Residual scales": describe_scales(*priors.scales) if priors.has_residual else "none",
+        "Method": describe_engine(fitted.method, fitted.chains, draws, result.approximation.seed),
     }
 
 
-def describe(fitted: Fitted, trouble: list[str]) -> str:
-    tables = {}
-    if fitted.model.n_features:
-        coefficients = summarise(fitted, "coefficients", 0.9)
-        coefficients.insert(5, "least_squares", fitted.least_squares.coefficients)
-        tables["Coefficients, with 90% bands"] = coefficients
-    if fitted.model.priors.has_residual:
-        title = "Residual scales: the reward that the features leave unexplained"
-        tables[title] = summarise(fitted, "residual_scale", 0.9)
-    return lay_out(facts(fitted), tables, trouble)
+def describe_scales(state: ScalePrior, action: ScalePrior) -> str:
+    return f"state {state.description}, action {action.description}"
+
+
+def describe_engine(method: str, chains: int, draws: int, seed: int) -> str:
+    engine = f"NUTS, {counted(chains, 'chain')} of" if method == "nuts" else "closed form,"
+    return f"{engine} {draws:,} draws, seed {seed}"
+
+
+def headline_tables(
+    summary: Callable[[str], pd.DataFrame], has_features: bool, has_residual: bool
+) -> dict[str, pd.DataFrame]:
+    """The summaries that a posterior shows unasked, under their titles."""
+    parts = (COEFFICIENTS, "coefficients", has_features), (SCALES, "residual_scale", has_residual)
+    return {title: summary(name) for title, name, present in parts if present}
+
+
+def finite_tables(fitted: Fitted) -> dict[str, pd.DataFrame]:
+    """The headline tables, with the least-squares estimate beside the coefficients."""
+    model, summary = fitted.model, partial(summarise, fitted, prob=0.9)
+    tables = headline_tables(summary, model.n_features > 0, model.priors.has_residual)
+    if model.n_features:
+        tables[COEFFICIENTS].insert(5, "least_squares", fitted.least_squares.coefficients)
+    return tables
 
 
 def lay_out(lines: dict[str, str], tables: dict[str, pd.DataFrame], trouble: list[str]) -> str:

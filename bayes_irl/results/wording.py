@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from bayes_irl.problem.display import counted
+
 
 def label(value: Any, most: int = 80) -> str:
     """A user's label on one line, shortened in the middle if it is longer than `most`."""
@@ -41,10 +43,6 @@ def joined(items: Iterable[str], most: int = 6) -> str:
     if len(parts) > most:
         parts = [*parts[: most - 1], f"{len(parts) - most + 1:,} more"]
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
-
-
-def counted(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun}{'s' * (round(count) != 1)}"
 
 
 def number(value: float, error: float | None = None) -> str:

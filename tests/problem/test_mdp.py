@@ -112,6 +112,7 @@ def test_values_of_the_state_or_the_action_alone():
         (WIDE.iloc[:2], "missing or NaN at state 'high'"),
         (WIDE.iloc[:0], "missing or NaN at state 'low'"),
         (WIDE.rename({"mid": "mud"}), "unknown state 'mud'"),
+        ({"wiat": 1}, "unknown state or action 'wiat'.* nearest actions 'wait'"),
         (pd.concat([WIDE, WIDE]), "more than once"),
         ([0, np.inf, 0], "infinite at state 'mid'"),
         ("cost", "real numbers"),

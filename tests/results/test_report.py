@@ -152,6 +152,7 @@ def test_bad_requests_are_refused(awkward, tmp_path):
         (lambda: awkward.plot_policy(order="size"), "`order`"),
         (lambda: awkward.report(tmp_path), "folder"),
         (lambda: awkward.report(tmp_path / "no" / "report.html"), "does not exist"),
+        (lambda: awkward.report(tmp_path / "report.html", sections=["Notes"]), "`sections`"),
         (lambda: awkward.export(tmp_path / "table.xlsx"), ".csv"),
     ]:
         with pytest.raises(birl.InputError, match=message):

@@ -11,13 +11,13 @@ from matplotlib.colors import CenteredNorm, LogNorm
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from bayes_irl.errors import InputError
+from bayes_irl.problem.display import counted
 from bayes_irl.problem.mdp import DecisionProblem
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.plots import canvas
 from bayes_irl.results.plots.bands import MOST_NAMED, is_ordered, leading_actions, positions
 from bayes_irl.results.plots.canvas import BLUE, Panel, literal
 from bayes_irl.results.summaries import check_request
-from bayes_irl.results.wording import counted
 
 MAPPED = ("reward", "least_squares_reward", "policy", "potential")
 BLANK = "#DDDDDD"

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayes_irl.problem.display import counted
 from bayes_irl.problem.labels import as_index
 from bayes_irl.results.continuous import ContinuousFit
 from bayes_irl.results.plots import comparisons, slices
@@ -15,7 +16,7 @@ from bayes_irl.results.report import estimates, limits
 from bayes_irl.results.report.finite import subtitle
 from bayes_irl.results.report.page import Figure, Section, Table, settings_section, write_page
 from bayes_irl.results.slices import Slicer
-from bayes_irl.results.wording import counted, joined, label, number, quoted, span
+from bayes_irl.results.wording import joined, label, number, quoted, span
 
 MOST_SLICES = 4
 SHADED = " Shading marks states outside the logged region, where a band is only a guess."

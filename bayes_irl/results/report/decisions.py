@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 
 from bayes_irl.errors import InputError
+from bayes_irl.problem.display import counted
 from bayes_irl.results.decisions import Counterfactual, Improvement
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.outcomes import COUNTED, Outcomes
 from bayes_irl.results.plots.decisions import outcome_panels
 from bayes_irl.results.report.estimates import band_columns
 from bayes_irl.results.report.page import Figure, Section, Table
-from bayes_irl.results.wording import counted, label, number, percent, quoted, span
+from bayes_irl.results.wording import label, number, percent, quoted, span
 
 FEW_ROWS = 8
 RATES = "Rates are shares of all choices in the long run, and the baseline is the logged behaviour."

@@ -7,6 +7,7 @@ import numpy as np
 
 from bayes_irl.problem.continuous import ContinuousMDP
 from bayes_irl.problem.demonstrations import Demonstrations
+from bayes_irl.problem.display import counted
 from bayes_irl.problem.mdp import DecisionProblem
 from bayes_irl.results.checks import Checks
 from bayes_irl.results.files import checked_path
@@ -16,7 +17,7 @@ from bayes_irl.results.refits import with_few_draws
 from bayes_irl.results.report import estimates, limits
 from bayes_irl.results.report.page import Section, settings_section, write_page
 from bayes_irl.results.sensitivity import Sensitivity
-from bayes_irl.results.wording import counted, quoted
+from bayes_irl.results.wording import quoted
 
 # Past this many pairs, the report economises on draws and refits so as not to outlast the fit.
 LARGE = 5_000

@@ -8,6 +8,7 @@ import pandas as pd
 
 from bayes_irl.inference.samples import Samples
 from bayes_irl.problem.continuous import ContinuousMDP
+from bayes_irl.problem.display import counted
 from bayes_irl.problem.mdp import DecisionProblem
 from bayes_irl.results import scores
 from bayes_irl.results.checks import Checks
@@ -18,15 +19,7 @@ from bayes_irl.results.report.page import Figure, Section, Table
 from bayes_irl.results.sensitivity import Sensitivity
 from bayes_irl.results.summaries import summarise
 from bayes_irl.results.trouble import identify
-from bayes_irl.results.wording import (
-    counted,
-    joined,
-    label,
-    number,
-    percent,
-    quoted,
-    share_of,
-)
+from bayes_irl.results.wording import joined, label, number, percent, quoted, share_of
 
 FEW_ROWS = 8
 CALIBRATION_CAPTION = (

@@ -3,7 +3,7 @@
 import base64
 import platform
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
+from bayes_irl.errors import InputError
 from bayes_irl.results.files import write_atomically
 from bayes_irl.results.plots.canvas import Panel, to_svg
 from bayes_irl.results.wording import label, number
@@ -51,6 +52,13 @@ class Section:
     tables: Sequence[Table] = ()
     findings: Sequence[str] = ()
     warnings: Sequence[str] = ()
+
+
+def checked_sections(given: Any) -> list[Section]:
+    sections = list(given) if isinstance(given, Iterable) else [given]
+    if not all(isinstance(each, Section) for each in sections):
+        raise InputError(f"`sections` must be a list of `{__name__}.Section`.")
+    return sections
 
 
 def write_page(path: Any, title: str, subtitle: str, sections: Sequence[Section]) -> None:
