@@ -47,6 +47,11 @@ class ContinuousReward:
     _reward: np.ndarray
     _potential: np.ndarray
 
+    @property
+    def on_basis(self) -> tuple[np.ndarray, np.ndarray]:
+        """The weights that the reward and the potential give the basis functions."""
+        return self._reward, self._potential
+
     def reward(self, states: Any) -> np.ndarray:
         """The reward (n, A) at states (n, d). It is 0 at terminal ones."""
         states = state_array(states, self._columns)

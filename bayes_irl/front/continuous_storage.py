@@ -42,7 +42,8 @@ def save_continuous(parts: Parts, path: Any) -> None:
     mdp, result, slicer = fit.mdp, fit.result, Slicer(fit, demos)
     logged = np.unique(np.vstack([fit.shown, slicer.sample.states]), axis=0)
     # The states where episodes stop are the ones that tell one `terminal` from another.
-    last = np.delete(slicer.log.states, demos._log.state[demos._log.action >= 0], axis=0)
+    log = demos.to_log()
+    last = np.delete(slicer.log.states, log.state[log.action >= 0], axis=0)
     drawn = np.vstack([slicer.default_states(), last[thin(len(last), _LAST_STATES)]])
     extra = result.basis.extra
 
@@ -66,7 +67,7 @@ def save_continuous(parts: Parts, path: Any) -> None:
         "network": extra.layers if isinstance(extra, Network) else None,
         "draws": record(result, "basis", "mle"),
         "mle": record(result.mle, "basis"),
-        "least_squares": [estimate.coefficients, estimate._reward, estimate._potential],
+        "least_squares": [estimate.coefficients, *estimate.on_basis],
     }
     tree, reward = fit.tree(None), fit.band("reward", 0.9, fit.shown)
     write_archive(path, contents, readable_groups(tree, reward))

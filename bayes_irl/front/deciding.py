@@ -9,7 +9,6 @@ from bayes_irl.decisions.improvement import default_regularization, improve
 from bayes_irl.decisions.questions import Evaluation
 from bayes_irl.errors import FitWarning, InputError
 from bayes_irl.front.changes import changed_problem, read_change
-from bayes_irl.front.policy import Policy
 from bayes_irl.problem.arguments import require_count
 from bayes_irl.problem.simulation import start_probabilities
 from bayes_irl.results.decisions import Counterfactual, Improvement, PolicyValue
@@ -180,10 +179,6 @@ class Deciding:
         return start_probabilities(problem, initial)
 
     def _policy(self, policy: Any, name: str) -> np.ndarray | None:
-        if isinstance(policy, Policy):
-            policy = policy.to_frame()
-        elif isinstance(policy, Improvement):
-            policy = policy.to_frame()["policy"]
         return None if policy is None else self._fitted.problem.policy_array(policy, name)
 
     def _draws_to_solve(self, draws: int | None) -> int:

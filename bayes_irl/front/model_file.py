@@ -16,8 +16,9 @@ from bayes_irl.front.mdp import MDP
 from bayes_irl.front.model_continuous import read_continuous
 from bayes_irl.front.model_schema import FILE, NUMBER, check_keys, check_model
 from bayes_irl.front.readers import read_demonstrations, read_dynamics
-from bayes_irl.front.tables import FileOptions, as_path, read_table, read_text
+from bayes_irl.front.tables import FileOptions, read_table, read_text
 from bayes_irl.inference.priors import Residual
+from bayes_irl.problem.arguments import as_path
 from bayes_irl.problem.continuous import ContinuousMDP
 from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.problem.dynamics_table import read_moves

@@ -43,6 +43,8 @@ class Policy:
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame(self.probabilities, self.states, self.actions)
 
+    labelled_policy = to_frame
+
     def __repr__(self) -> str:
         return f"Policy\n{self.to_frame().round(3)!r}"
 
@@ -149,8 +151,7 @@ def least_squares_reward(
 
 def log_of_policy(policy: Any, mdp: DecisionProblem) -> np.ndarray:
     """The logarithm (S, A) of a user's policy, with 0 at unavailable pairs."""
-    given = policy.to_frame() if isinstance(policy, Policy) else policy
-    return np.log(np.where(mdp.available, mdp.policy_array(given, "policy", positive=True), 1))
+    return np.log(np.where(mdp.available, mdp.policy_array(policy, "policy", positive=True), 1))
 
 
 def _require_at_least_zero(value: Any, name: str) -> None:

@@ -10,11 +10,7 @@ import pandas as pd
 from bayes_irl.decisions.pro_rl import Rows, Solution, solve_pro_rl
 from bayes_irl.errors import FitWarning, InputError
 from bayes_irl.front import pro_rl_inputs as inputs
-from bayes_irl.problem.labels import (
-    distinct_labels,
-    listing,
-    locate,
-)
+from bayes_irl.problem.labels import distinct_labels, listing, locate
 from bayes_irl.problem.table import Columns, Table, stack
 
 
@@ -38,6 +34,10 @@ class ProRLResult(Solution):
         value = np.repeat(self.value, len(self.actions))
         columns = {"policy": self.policy.ravel(), "ratio": self.ratio.ravel(), "value": value}
         return pd.DataFrame(columns, index=index)
+
+    def labelled_policy(self) -> pd.DataFrame:
+        """`policy`, with the states as rows and the actions as columns."""
+        return pd.DataFrame(self.policy, self.states, self.actions)
 
     def __repr__(self) -> str:
         coverage, uncovered = self.coverage, self.uncovered_states

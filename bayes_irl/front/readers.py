@@ -8,7 +8,8 @@ from typing import Any
 import pandas as pd
 
 from bayes_irl.front.cells import CellReader, tidy
-from bayes_irl.front.tables import FileOptions, as_path, is_parquet, read_table, reading
+from bayes_irl.front.tables import FileOptions, is_parquet, read_table, reading
+from bayes_irl.problem.arguments import as_path
 from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.problem.log import LogColumns
 from bayes_irl.problem.table import Columns, Table, as_list, find_column

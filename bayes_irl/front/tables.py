@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import os
 import re
 import warnings
 from collections.abc import Iterator, Sequence
@@ -16,6 +15,7 @@ import pandas as pd
 
 from bayes_irl.errors import InputError
 from bayes_irl.front.cells import INVISIBLE, CellReader, tidy
+from bayes_irl.problem.arguments import as_path
 from bayes_irl.problem.labels import listing, show
 from bayes_irl.problem.limits import LIMITS, check_size
 from bayes_irl.problem.table import find_column, header_key
@@ -50,12 +50,6 @@ def reading(path: Path, *faults: type[Exception]) -> Iterator[None]:
     except failures as error:
         cause = " ".join(str(error).split())
         raise InputError(f"{path} cannot be read: {cause} (check it, or save it again).") from error
-
-
-def as_path(path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"path must be the path of a file, not a {type(path).__name__}.")
-    return Path(path).expanduser()
 
 
 def is_parquet(path: Path) -> bool:

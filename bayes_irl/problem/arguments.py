@@ -1,6 +1,8 @@
-"""Checks of the counts and seeds that calls in every layer take."""
+"""Checks of the counts, seeds and paths that calls in every layer take."""
 
+import os
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,13 @@ from bayes_irl.problem.labels import show
 def require_count(value: Any, name: str, least: int) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"`{name}` must be a whole number of at least {least}, not {show(value)}.")
+
+
+def as_path(path: Any, name: str = "`path`") -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"{name} must be the path of a file, not {type(path).__name__}.")
+    # Unlike `Path.expanduser`, this leaves alone a name that merely starts with a tilde.
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def random_generator(seed: Any) -> np.random.Generator:

@@ -56,7 +56,7 @@ class ContinuousLog:
 
     @classmethod
     def of(cls, demos: Demonstrations, mdp: ContinuousMDP) -> Self:
-        log = require_demonstrations(demos)._log
+        log = require_demonstrations(demos).to_log()
         columns, states = _numbers(log)
         ended = mdp.is_terminal(states)
         if demos.terminal is not None:

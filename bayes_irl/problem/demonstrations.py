@@ -68,6 +68,10 @@ class Demonstrations:
         demos._log = log
         return demos
 
+    def to_log(self) -> Log:
+        """The encoded log, which `from_log` takes."""
+        return self._log
+
     @classmethod
     def from_minari(cls, dataset: Any, **keywords: Any) -> Self:
         """The episodes of a Minari data set with discrete actions, or of the local one so named.

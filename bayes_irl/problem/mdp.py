@@ -114,8 +114,11 @@ class DecisionProblem:
     def policy_array(self, policy: Any, name: str, positive: bool = False) -> np.ndarray:
         """A policy as (S, A) probabilities, with rows of zeros at terminal states.
 
-        With `positive`, a zero for an available action is refused.
+        With `positive`, a zero for an available action is refused. A fitted or improved policy
+        is aligned by its own labels.
         """
+        if hasattr(policy, "labelled_policy"):
+            policy = policy.labelled_policy()
         array = align(policy, self.states, self.actions, name)
         array[self.is_terminal[:, None] | (np.isnan(array) & ~self.available)] = 0
         faults = {

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import xarray as xr
 from scipy import sparse
 
 from bayes_irl.errors import InputError
+from bayes_irl.problem.arguments import as_path
 from bayes_irl.results.files import checked_path, write_atomically
 from bayes_irl.results.saved_labels import pack_index, unpack_index
 
@@ -38,7 +38,8 @@ def write_archive(path: Any, contents: dict[str, Any], readable: dict[str, xr.Da
 
 
 def read_archive(path: Any) -> dict[str, Any]:
-    if not Path(path).is_file():
+    path = as_path(path)
+    if not path.is_file():
         raise InputError(f"There is no file {path}. Give the path that `save` wrote to.")
     damaged = f"{path} is damaged, or is not a posterior that `save` wrote. Restore it from a copy."
     try:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from bayes_irl.decisions.pro_rl import Coverage, Solution
 from bayes_irl.decisions.questions import Change, Evaluation
+from bayes_irl.problem.arguments import require_count
 from bayes_irl.problem.labels import listing
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.outcomes import COUNTED, Outcomes
@@ -42,6 +43,7 @@ class Counterfactual(Outcomes):
 
     def largest_changes(self, count: int = 10, prob: float = 0.9) -> pd.DataFrame:
         """From `summary("policy_change")`, the most changed action of the most changed states."""
+        require_count(count, "count", 1)
         table = self.summary("policy_change", prob)
         sizes = table["mean"].abs().to_numpy().reshape(self.mdp.available.shape)
         states = np.argsort(-sizes.max(axis=1), kind="stable")[:count]
@@ -130,6 +132,10 @@ class Improvement(PolicyValue):
         """As `Outcomes.summary`. The default, also called "gain", is the change in value."""
         return super().summary(None if name == "gain" else name, prob)
 
+    def draws(self, name: str) -> np.ndarray:
+        """As `Outcomes.draws`, with "gain" for the change in value."""
+        return super().draws("value_change" if name == "gain" else name)
+
     @property
     def gain(self) -> pd.Series:
         """The `mean`, `sd` and 90% band of the gain in value over the logged behaviour."""
@@ -168,6 +174,10 @@ class Improvement(PolicyValue):
         columns = {"policy": self.policy, "behaviour": self.behaviour, "ratio": self.ratio}
         columns["count"] = self._fitted.model.counts
         return pd.DataFrame({k: v.ravel() for k, v in columns.items()}, self._index("policy"))
+
+    def labelled_policy(self) -> pd.DataFrame:
+        """`policy`, with the states as rows and the actions as columns."""
+        return pd.DataFrame(self.policy, self.mdp.states, self.mdp.actions)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.policy, dtype=dtype, copy=copy)

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from bayes_irl.errors import InputError
+from bayes_irl.problem.arguments import as_path
 
 # What a spreadsheet would run as a formula, even after leading blanks.
 FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@]")
@@ -16,9 +17,7 @@ FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@]")
 
 def checked_path(path: Any, name: str = "`path`") -> Path:
     """A file that could be written. `name` is what messages call it."""
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"{name} must be the name of a file, but it is a {type(path).__name__}.")
-    target = Path(path).expanduser()
+    target = as_path(path, name)
     if target.is_dir():
         raise InputError(f"{name}: {target} is a folder. Name a file.")
     if not target.parent.is_dir():

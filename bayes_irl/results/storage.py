@@ -36,7 +36,8 @@ def record(value: Any, *without: str) -> dict[str, Any]:
 
 def pack_log(demos: Demonstrations) -> dict[str, Any]:
     # The source is a path on the user's machine, which has no place in a file that they share.
-    return record(demos._log, "source") | {"state_name": pack_label(demos._log.state_name)}
+    log = demos.to_log()
+    return record(log, "source") | {"state_name": pack_label(log.state_name)}
 
 
 def unpack_log(packed: dict[str, Any]) -> Demonstrations:

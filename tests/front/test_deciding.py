@@ -204,6 +204,7 @@ def test_the_improved_policy_gains_in_truth():
     best = values(world.mdp, world.reward, world.mdp.solve(1e3 * world.reward).policy)[0] @ start
     assert new[0] - old[0] > 0.8 * (best - old[0])
     assert better.probability_better == 1
+    np.testing.assert_allclose(better.draws("gain").mean(axis=0), table["mean"])
     pd.testing.assert_frame_equal(posterior.compare_policies(better).summary(), table)
 
     cautious = posterior.improve_policy(max_ratio=1.5, entropy=True, draws=20)

@@ -102,3 +102,10 @@ def test_estimate_needs_to_know_where_choices_led():
         birl.MDP.estimate(birl.Demonstrations(LOG), 0.9)
     with pytest.raises(birl.InputError, match="step_size"):
         birl.MDP.estimate(birl.Demonstrations(LOG.assign(step=[0, 5, 10, 15]), step="step"), 0.9)
+
+
+def test_a_fitted_policy_is_simulated_by_its_labels():
+    mdp = birl.MDP(P, 0.9, actions=["go", "stop"])
+    always_go = birl.fit_policy(mdp.simulate([[1, 0]], 20, 20), mdp, penalty=0)
+    reordered = birl.MDP(P[:, ::-1], 0.9, actions=["stop", "go"])
+    assert reordered.simulate(always_go, 5, 5).actions.tolist() == ["go"]

@@ -137,6 +137,13 @@ def test_a_failed_write_leaves_the_old_file(posterior, saved, monkeypatch):
     assert list(saved.parent.iterdir()) == [saved]
 
 
+def test_a_file_saved_under_the_home_folder_loads_by_that_path(posterior, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    posterior.save("~/fit.nc")
+    assert (tmp_path / "fit.nc").exists()
+    assert birl.load("~/fit.nc").summary().equals(posterior.summary())
+
+
 def test_damaged_foreign_and_newer_files_are_refused(posterior, saved):
     whole, other = saved.read_bytes(), saved.with_name("other.nc")
     changed = bytearray(whole)
