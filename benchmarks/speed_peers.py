@@ -36,7 +36,7 @@ print(*np.round(list(model.params_.values()), 3))
 
 def as_arrays(world):
     """The inputs as econirl wants them: numbered, dense, and with no feature of the state alone."""
-    mdp, log = world.mdp, world.demos._log
+    mdp, log = world.mdp, world.demos.to_log()
     chosen = log.action >= 0
     features = [
         mdp.discount * mdp.on_entry(each) if np.ndim(each) == 1 else mdp.pair_array(each, name)

@@ -56,7 +56,7 @@ def run_chains(
             whole[:, done : done + count] = np.asarray(part)[:, :count]
         done += count
         tick(count)
-        if retries and kept[1]["diverging"][:, :done].sum() > max(2, done * chains / 500):
+        if retries and kept[1]["diverging"][:, :done].sum() > max(1, done * chains / 1000):
             # The adapted step is too long for some corner, so start again with a shorter one.
             shorter = state.adapt_state._replace(step_size=state.adapt_state.step_size / 2)
             tick(-done)

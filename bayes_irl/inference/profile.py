@@ -166,6 +166,9 @@ class _Walk:
         coefficients = end.coefficients + 4 * (end.coefficients - peak.coefficients)
         try:
             far = evaluate(linear, coefficients, end.pull, end.solution.coordinates)
+            if not fits(far):
+                # Going straight on may only have left a curved ridge.
+                far = find_mode(linear, far, tolerance=0.02, held=self._functional, rounds=30).best
         except SolveError:
             return end
         return far if fits(far) else None
