@@ -13,6 +13,7 @@ from multiprocessing import get_context
 
 import numpy as np
 from scenarios import Scenario, simulate
+from tqdm import tqdm
 
 import bayes_irl as birl
 
@@ -103,25 +104,25 @@ def study(scenario):
     return np.array([run[0] for run in runs]), sum(not run[1] for run in runs)
 
 
+def print_table(title, header, rows):
+    print(f"\n## {title.replace('_', ' ').capitalize()}\n")
+    for row in (["#", *header], ["---"] * (len(header) + 1), *rows):
+        print("|", " | ".join(str(each).replace("_", " ") for each in row), "|")
+
+
 def main(numbers):
     chosen = [SCENARIOS[number - 1] for number in numbers]
-    tables = {"scenarios": [], "90%": [], "50%": [], "plug-in, 90%": [], "features only, 90%": []}
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
-        for number, scenario, (found, failed) in zip(
-            numbers, chosen, pool.map(study, chosen), strict=True
-        ):
-            tables["scenarios"].append([number, *vars(scenario).values(), failed])
-            places = (0, 1), (0, 0), (1, 1), (2, 1)
-            for title, (method, prob) in zip(list(tables)[1:], places, strict=True):
-                cells = [cell(found[:, method, name, prob]) for name in range(len(NAMES))]
-                tables[title].append([number, *cells])
-            print(*tables["scenarios"][-1], *tables["90%"][-1][1:], file=sys.stderr, sep=" | ")
-    for title, rows in tables.items():
-        names = [*vars(chosen[0]), "not converged"] if title == "scenarios" else NAMES
-        header = ["#", *(name.replace("_", " ") for name in names)]
-        print(f"\n{title}\n")
-        for row in (header, ["---"] * len(header), *rows):
-            print("|", " | ".join(map(str, row)), "|")
+        results = list(zip(numbers, chosen, tqdm(pool.map(study, chosen)), strict=True))
+    rows = [[number, *vars(scenario).values(), failed] for number, scenario, (_, failed) in results]
+    print_table("scenarios", [*vars(chosen[0]), "not converged"], rows)
+    columns = {"50%": (0, 0), "90%": (0, 1), "plug-in, 90%": (1, 1), "features only, 90%": (2, 1)}
+    for index, name in enumerate(NAMES):
+        rows = [
+            [number, *(cell(found[:, method, index, prob]) for method, prob in columns.values())]
+            for number, _, (found, _) in results
+        ]
+        print_table(name, columns, rows)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,8 @@ from bayes_irl.results.fitted import Fitted
 # The data's precision in a direction, as a multiple of the default prior's.
 NO_INFORMATION = 1e-6
 LITTLE_INFORMATION = 1.0
+# In squared temperatures: the error in reward that estimated dynamics amount to.
+LARGE_DYNAMICS_VARIANCE = 1.0
 
 
 class Identification(NamedTuple):
@@ -41,6 +43,14 @@ def identify(fitted: Fitted) -> Identification:
 def find_trouble(fitted: Fitted) -> list[str]:
     result = fitted.result
     trouble = _about_coefficients(fitted)
+    logged = fitted.problem.available & (fitted.model.visits > 0)[:, None]
+    dynamics_variance = result.approximation.dynamics_variance[logged]
+    if logged.any() and dynamics_variance.mean() > LARGE_DYNAMICS_VARIANCE:
+        trouble.append(
+            "The estimated dynamics are too uncertain for the method's approximation, so the bands "
+            "on the policy and the least-squares reward may be too narrow. Log more moves, or give "
+            "the dynamics or their `support`."
+        )
     if isinstance(result, Samples):
         diagnosed = {
             "the coefficients": result.coefficient_draws,
