@@ -59,7 +59,8 @@ def row(name, sampler, world):
 
 if __name__ == "__main__":
     print(
-        "| sampler | states | draws | seconds | steps a draw | lowest ESS | ESS/s | R-hat | divergences |"
+        "| sampler | states | draws | seconds | steps a draw | lowest ESS | ESS/s "
+        "| R-hat | divergences |"
     )
     print("| --- " * 9 + "|")
     cases = {
