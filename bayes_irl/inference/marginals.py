@@ -72,8 +72,7 @@ class MarginalFinder:
         """The reward's standard deviation (S, A) if the policy and dynamics were known exactly."""
         mixture = self.approximation
         if self.model.known_log_policy is not None and self.model.uncertainty is None:
-            spread = np.array([each.reward for each in self._variances])
-            return np.sqrt(np.tensordot(mixture.weights.ravel(), spread, 1))
+            return np.sqrt(mixture.average([each.reward for each in self._variances]))
         scales, policy = np.sqrt(mixture.scales.moment(2)), mixture.heaviest.policy
         known = linearise(self.model, policy, scales, np.zeros(policy.shape), known=True)
         rng = np.random.default_rng([mixture.seed, 5])

@@ -52,6 +52,10 @@ def batch_sizes(model: Model, draws: int) -> list[int]:
     return [min(size, draws - start) for start in range(0, draws, size)]
 
 
+def in_batches(model: Model, positions: np.ndarray) -> list[np.ndarray]:
+    return np.split(positions, np.cumsum(batch_sizes(model, len(positions)))[:-1])
+
+
 @dataclass(frozen=True)
 class Mixture:
     model: Model
@@ -76,13 +80,14 @@ class Mixture:
 
     @property
     def dynamics_variance(self) -> np.ndarray:
-        return self._mean([each.dynamics_variance for each in self.components])
+        return self.average([each.dynamics_variance for each in self.components])
 
     @property
     def push(self) -> np.ndarray:
-        return self._mean([each.push for each in self.components])
+        return self.average([each.push for each in self.components])
 
-    def _mean(self, values: list[np.ndarray]) -> np.ndarray:
+    def average(self, values: list[np.ndarray]) -> np.ndarray:
+        """The weighted mean of one array for each component."""
         return np.tensordot(self.weights.ravel(), np.array(values), 1)
 
     @cached_property
@@ -105,7 +110,7 @@ class Mixture:
             (len(self.mode), self.n_draws)
         )
         roots = [component.coefficient_root for component in self.components]
-        typical = self._mean([root @ root.T for root in roots])
+        typical = self.average([root @ root.T for root in roots])
         for index, component in enumerate(self.components):
             chosen = self._labels[0] == index
             deviations = self.shape.deviations(
@@ -126,9 +131,7 @@ class Mixture:
                 continue
             linear = component.linearised(self.model)
             rng = np.random.default_rng([self.seed, 3, index])
-            for batch in np.split(
-                positions, np.cumsum(batch_sizes(self.model, len(positions)))[:-1]
-            ):
+            for batch in in_batches(self.model, positions):
                 yield batch, self._draw(component, linear, batch, rng, solved)
 
     def _draw(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayes_irl.inference.mixture import Mixture, batch_sizes
+from bayes_irl.inference.mixture import Mixture, in_batches
 from bayes_irl.inference.model import Draws, Model
 
 
@@ -36,8 +36,7 @@ class Samples:
 
     def batches(self, *, solved: bool = False) -> Iterator[tuple[np.ndarray, Draws]]:
         """As `Mixture.batches`. Every draw is solved already."""
-        ends = np.cumsum(batch_sizes(self.model, self.n_draws))[:-1]
-        for positions in np.split(np.arange(self.n_draws), ends):
+        for positions in in_batches(self.model, np.arange(self.n_draws)):
             yield positions, Draws(*(part[..., positions] for part in self.stored))
 
 
