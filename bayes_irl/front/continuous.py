@@ -1,13 +1,12 @@
-"""`fit` and its `Posterior`, for continuous states."""
+"""What a fit over continuous states returns."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from bayes_irl.errors import InputError
 from bayes_irl.front.continuous_policy import (
@@ -18,29 +17,18 @@ from bayes_irl.front.continuous_policy import (
 from bayes_irl.front.examining import TITLE
 from bayes_irl.front.posterior import Posterior
 from bayes_irl.front.slicing import Slicing
-from bayes_irl.inference.continuous.closed_form import Model, Peak, Sample
-from bayes_irl.inference.continuous.design import Design
-from bayes_irl.inference.continuous.fitted import fit_model
-from bayes_irl.inference.continuous.model import estimate_dynamics, resolve_priors, weight_function
-from bayes_irl.inference.continuous.policy import choose_basis, fit_softmax
-from bayes_irl.inference.model import checked_residual
-from bayes_irl.inference.priors import Residual
-from bayes_irl.numerics.memory import require_memory
-from bayes_irl.numerics.progress import progress_bar
 from bayes_irl.problem.continuous import ContinuousMDP
-from bayes_irl.problem.continuous_log import ContinuousLog, thin
+from bayes_irl.problem.continuous_log import ContinuousLog
 from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.problem.labels import listing
 from bayes_irl.results.continuous import ContinuousFit
 from bayes_irl.results.files import checked_path, write_csv
-from bayes_irl.results.printing import describe_engine, describe_scales, headline_tables
+from bayes_irl.results.printing import headline_tables
 
 if TYPE_CHECKING:
     import xarray as xr
 
     from bayes_irl.results.report.page import Section
-
-_SHOWN_STATES = 200
 
 
 class ContinuousPosterior(Slicing, Posterior):  # type: ignore[misc]
@@ -185,63 +173,3 @@ class ContinuousPosterior(Slicing, Posterior):  # type: ignore[misc]
 
     def _tables(self) -> dict[str, pd.DataFrame]:
         return headline_tables(self.summary, bool(self._features), self._fit.has_residual)
-
-
-def fit_continuous(
-    demos: Demonstrations,
-    mdp: ContinuousMDP,
-    features: Any,
-    method: str,
-    residual: Residual | None,
-    coefficient_prior: Any,
-    potential_prior: Any,
-    draws: int,
-    chains: int,
-    seed: int,
-    progress: bool,
-) -> ContinuousPosterior:
-    log, rng = ContinuousLog.of(demos, mdp), np.random.default_rng(seed)
-    names, function = mdp.feature_function(features)
-    residual = checked_residual(residual, len(names))
-    weights = weight_function(residual.weights, mdp)
-    total = draws * (chains if method == "nuts" else 1)
-    with progress_bar("Fitting", None, "passes", progress) as bar:
-        basis = choose_basis(log.choices, mdp.basis, rng, bar.update)
-        design = Design(log.choices, basis, function, bar.update)
-        require_memory(20 * total * design.size, "This fit", "Lower `draws`.")
-        priors = resolve_priors(design, mdp, residual, coefficient_prior, potential_prior)
-        model = Model(design, estimate_dynamics(log, mdp, basis, rng), priors)
-        mle = fit_softmax(Design(log.choices, basis, tick=bar.update), rng)
-        sampler = partial(_sample, chains, draws, seed, bar) if method == "nuts" else None
-        result = fit_model(model, mle, weights, draws, rng, sampler)
-
-    scales = describe_scales(*priors.scales)
-    settings = {
-        "Coefficient prior": priors.coefficients.description,
-        "Potential prior": priors.potential_description,
-        "Residual scales": scales if result.residual_scale.any() else "none",
-        "Method": describe_engine(method, chains, draws, seed),
-    }
-    states, actions, counts, *_ = log.choices
-    shown = np.unique(states[thin(len(states), _SHOWN_STATES)], axis=0)
-    action_counts = np.bincount(actions, counts, mdp.n_actions)
-    fit = ContinuousFit(mdp, log.columns, shown, action_counts, names, function, result)
-    return ContinuousPosterior(fit, demos, features, residual.weights, settings)
-
-
-def _sample(
-    chains: int, draws: int, seed: int, fitting: tqdm, peak: Peak
-) -> tuple[Sample, dict[str, np.ndarray]]:
-    from bayes_irl.inference.chains import WARMUP
-    from bayes_irl.inference.continuous.nuts import sample_nuts
-
-    design = peak.linear.model.design
-    require_memory(
-        3 * len(design.choices.states) * design.places.shape[1],
-        "NUTS, which holds the basis at every logged state,",
-        'Use `method="closed_form"`.',
-    )
-    progress = not fitting.disable
-    fitting.close()
-    with progress_bar("Sampling", WARMUP + draws, "draws", progress) as bar:
-        return sample_nuts(peak, chains, draws, seed, bar.update)

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayes_irl.errors import FitWarning, InputError
 from bayes_irl.front.arguments import check_engine, require_mdp
-from bayes_irl.front.continuous import fit_continuous
+from bayes_irl.front.continuous_fit import fit_continuous
 from bayes_irl.front.policy import log_of_policy
 from bayes_irl.front.posterior import Posterior
 from bayes_irl.inference.closed_form import fit_closed_form

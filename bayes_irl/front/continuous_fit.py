@@ -1,0 +1,85 @@
+"""`fit` for continuous states."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from bayes_irl.front.continuous import ContinuousPosterior
+from bayes_irl.inference.continuous.closed_form import Model, Peak, Sample
+from bayes_irl.inference.continuous.design import Design
+from bayes_irl.inference.continuous.fitted import fit_model
+from bayes_irl.inference.continuous.model import estimate_dynamics, resolve_priors, weight_function
+from bayes_irl.inference.continuous.policy import choose_basis, fit_softmax
+from bayes_irl.inference.model import checked_residual
+from bayes_irl.inference.priors import Residual
+from bayes_irl.numerics.memory import require_memory
+from bayes_irl.numerics.progress import progress_bar
+from bayes_irl.problem.continuous import ContinuousMDP
+from bayes_irl.problem.continuous_log import ContinuousLog, thin
+from bayes_irl.problem.demonstrations import Demonstrations
+from bayes_irl.results.continuous import ContinuousFit
+from bayes_irl.results.printing import describe_engine, describe_scales
+
+_SHOWN_STATES = 200
+
+
+def fit_continuous(
+    demos: Demonstrations,
+    mdp: ContinuousMDP,
+    features: Any,
+    method: str,
+    residual: Residual | None,
+    coefficient_prior: Any,
+    potential_prior: Any,
+    draws: int,
+    chains: int,
+    seed: int,
+    progress: bool,
+) -> ContinuousPosterior:
+    log, rng = ContinuousLog.of(demos, mdp), np.random.default_rng(seed)
+    names, function = mdp.feature_function(features)
+    residual = checked_residual(residual, len(names))
+    weights = weight_function(residual.weights, mdp)
+    total = draws * (chains if method == "nuts" else 1)
+    with progress_bar("Fitting", None, "passes", progress) as bar:
+        basis = choose_basis(log.choices, mdp.basis, rng, bar.update)
+        design = Design(log.choices, basis, function, bar.update)
+        require_memory(20 * total * design.size, "This fit", "Lower `draws`.")
+        priors = resolve_priors(design, mdp, residual, coefficient_prior, potential_prior)
+        model = Model(design, estimate_dynamics(log, mdp, basis, rng), priors)
+        mle = fit_softmax(Design(log.choices, basis, tick=bar.update), rng)
+        sampler = partial(_sample, chains, draws, seed, bar) if method == "nuts" else None
+        result = fit_model(model, mle, weights, draws, rng, sampler)
+
+    scales = describe_scales(*priors.scales)
+    settings = {
+        "Coefficient prior": priors.coefficients.description,
+        "Potential prior": priors.potential_description,
+        "Residual scales": scales if result.residual_scale.any() else "none",
+        "Method": describe_engine(method, chains, draws, seed),
+    }
+    states, actions, counts, *_ = log.choices
+    shown = np.unique(states[thin(len(states), _SHOWN_STATES)], axis=0)
+    action_counts = np.bincount(actions, counts, mdp.n_actions)
+    fit = ContinuousFit(mdp, log.columns, shown, action_counts, names, function, result)
+    return ContinuousPosterior(fit, demos, features, residual.weights, settings)
+
+
+def _sample(
+    chains: int, draws: int, seed: int, fitting: tqdm, peak: Peak
+) -> tuple[Sample, dict[str, np.ndarray]]:
+    from bayes_irl.inference.chains import WARMUP
+    from bayes_irl.inference.continuous.nuts import sample_nuts
+
+    design = peak.linear.model.design
+    require_memory(
+        3 * len(design.choices.states) * design.places.shape[1],
+        "NUTS, which holds the basis at every logged state,",
+        'Use `method="closed_form"`.',
+    )
+    progress = not fitting.disable
+    fitting.close()
+    with progress_bar("Sampling", WARMUP + draws, "draws", progress) as bar:
+        return sample_nuts(peak, chains, draws, seed, bar.update)
