@@ -16,14 +16,20 @@ from bayes_irl.front.continuous_policy import (
 )
 from bayes_irl.front.examining import TITLE
 from bayes_irl.front.posterior import Posterior
+from bayes_irl.front.refitting import Refitting
 from bayes_irl.front.slicing import Slicing
 from bayes_irl.problem.continuous import ContinuousMDP
-from bayes_irl.problem.continuous_log import ContinuousLog
-from bayes_irl.problem.demonstrations import Demonstrations
+from bayes_irl.problem.demonstrations import Demonstrations, require_demonstrations
 from bayes_irl.problem.labels import listing
 from bayes_irl.results.continuous import ContinuousFit
+from bayes_irl.results.continuous_checks import MOST_ROWS, ContinuousChecks
+from bayes_irl.results.continuous_contrasts import ContinuousContrasts
+from bayes_irl.results.continuous_refits import Recipe
 from bayes_irl.results.files import checked_path, write_csv
 from bayes_irl.results.printing import headline_tables
+from bayes_irl.results.scores import has_episodes
+from bayes_irl.results.sensitivity import Sensitivity
+from bayes_irl.results.slices import SAMPLE_ROWS
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -31,7 +37,7 @@ if TYPE_CHECKING:
     from bayes_irl.results.report.page import Section
 
 
-class ContinuousPosterior(Slicing, Posterior):  # type: ignore[misc]
+class ContinuousPosterior(Slicing, Refitting, Posterior):  # type: ignore[misc]
     """The posterior from `fit` with a `ContinuousMDP`. It can be read at any states.
 
     >>> import bayes_irl as birl
@@ -51,15 +57,19 @@ class ContinuousPosterior(Slicing, Posterior):  # type: ignore[misc]
         features: Mapping | None,
         weights: Any,
         settings: dict[str, str],
+        recipe: Recipe | None = None,
     ) -> None:
+        """A loaded posterior has no `recipe`, and so cannot be refitted."""
+        self._recipe = recipe
         self._fit, self._demos, self._settings = fit, demos, settings
         self._features, self._weights = dict(features or {}), weights
 
     @property
     def _fitted(self) -> NoReturn:  # type: ignore[override]
         raise InputError(
-            "This needs a finite MDP: it is not available for continuous states. Work from "
-            "`draws_at` and `compare_scores`, or fit binned states (`bins`) with `MDP.estimate`."
+            "This needs a finite MDP: it is not available for continuous states. Compare fits with "
+            "`cross_validate`, work from `draws_at`, or fit binned states (`bins`) with "
+            "`MDP.estimate`."
         )
 
     @property
@@ -76,7 +86,7 @@ class ContinuousPosterior(Slicing, Posterior):  # type: ignore[misc]
 
     @property
     def method(self) -> str:
-        return "nuts" if self._fit.result.statistics else "closed_form"
+        return self._fit.method
 
     @cached_property
     def trouble(self) -> list[str]:
@@ -118,12 +128,7 @@ class ContinuousPosterior(Slicing, Posterior):  # type: ignore[misc]
 
     def compare_scores(self, demos: Demonstrations) -> pd.DataFrame:
         """`score` on held-out `demos`, beside that of the MLE policy and of uniform choice."""
-        log = ContinuousLog.of(demos, self.mdp)
-        choices = log.choices
-        if len(log.columns) > 1 or len(self._fit.columns) > 1:
-            states = self._fit.states(pd.DataFrame(choices.states, columns=log.columns))
-            choices = choices._replace(states=states)
-        return self._fit.score(choices).table()
+        return self._fit.score_log(demos, has_episodes(require_demonstrations(demos))).table()
 
     def export(
         self,
@@ -141,16 +146,22 @@ class ContinuousPosterior(Slicing, Posterior):  # type: ignore[misc]
         path: str | PathLike,
         *,
         title: str = TITLE,
+        sensitivity: Sensitivity | None = None,
         sections: Sequence["Section"] = (),
     ) -> None:
-        """Write the findings, slices and maps, and any `sections` of yours, as one HTML file."""
+        """Write the findings, slices, maps and checks as one self-contained HTML file.
+
+        Pass the result of `sensitivity()` to include it, and any `sections` of your own.
+        """
         from bayes_irl.results.report.continuous import write_report
+        from bayes_irl.results.report.limits import sensitivity_sections
         from bayes_irl.results.report.page import checked_sections
 
         checked_path(path)
-        sections = checked_sections(sections)
+        more = [*sensitivity_sections(sensitivity), *checked_sections(sections)]
         point = self.least_squares.coefficients if self._features else np.empty(0)
-        write_report(path, self._slicer, point, self._facts(), self.trouble, title, sections)
+        by_data = self._contrasts.set_by_data()
+        write_report(path, self._checks, by_data, point, self._facts(), self.trouble, title, more)
 
     def save(self, path: str | PathLike) -> None:
         """Write everything, the log included, to one netCDF file that `load` reads back.
@@ -162,6 +173,23 @@ class ContinuousPosterior(Slicing, Posterior):  # type: ignore[misc]
         checked_path(path)
         parts = Parts(self._fit, self._demos, self._features, self._settings, self.least_squares)
         save_continuous(parts, path)
+
+    @cached_property
+    def _contrasts(self) -> ContinuousContrasts:
+        prior = self._recipe.priors.coefficients if self._recipe else None
+        correlated = self._settings["Coefficient prior"] == "MultivariateNormal"
+        return ContinuousContrasts(self._fit, prior, correlated)
+
+    @cached_property
+    def _checks(self) -> ContinuousChecks:  # type: ignore[override]
+        if self._recipe is not None:
+            return ContinuousChecks(self._slicer, self._refits, MOST_ROWS)
+        from bayes_irl.results.saved_functions import Remembered
+
+        # A file holds the values of the user's functions at a sample of the log only.
+        functions = [*self._features.values(), self.mdp.terminal, self.mdp.basis]
+        lacking = any(isinstance(each, Remembered) for each in functions)
+        return ContinuousChecks(self._slicer, None, SAMPLE_ROWS if lacking else MOST_ROWS)
 
     def _facts(self) -> dict[str, str]:
         facts = {

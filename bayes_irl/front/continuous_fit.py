@@ -20,6 +20,7 @@ from bayes_irl.problem.continuous import ContinuousMDP
 from bayes_irl.problem.continuous_log import ContinuousLog, thin
 from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.results.continuous import ContinuousFit
+from bayes_irl.results.continuous_refits import Recipe
 from bayes_irl.results.printing import describe_engine, describe_scales
 
 _SHOWN_STATES = 200
@@ -64,7 +65,8 @@ def fit_continuous(
     shown = np.unique(states[thin(len(states), _SHOWN_STATES)], axis=0)
     action_counts = np.bincount(actions, counts, mdp.n_actions)
     fit = ContinuousFit(mdp, log.columns, shown, action_counts, names, function, result)
-    return ContinuousPosterior(fit, demos, features, residual.weights, settings)
+    recipe = Recipe(residual, coefficient_prior, potential_prior, priors, draws, seed, progress)
+    return ContinuousPosterior(fit, demos, features, residual.weights, settings, recipe)
 
 
 def _sample(

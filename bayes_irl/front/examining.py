@@ -12,13 +12,15 @@ from bayes_irl.errors import InputError
 from bayes_irl.inference.evidence import log_evidence, why_no_evidence
 from bayes_irl.problem.arguments import require_count
 from bayes_irl.problem.demonstrations import Demonstrations, require_demonstrations
-from bayes_irl.results import contrasts, scores
+from bayes_irl.results import scores
 from bayes_irl.results.checks import Checks
+from bayes_irl.results.contrasts import Contrasts
 from bayes_irl.results.decisions import Counterfactual, Improvement
 from bayes_irl.results.files import write_csv
+from bayes_irl.results.finite_contrasts import FiniteContrasts
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.refits import closed_form_of, require_log
-from bayes_irl.results.sensitivity import Sensitivity, find_sensitivity
+from bayes_irl.results.sensitivity import WIDTHS, Sensitivity, finite_sensitivity
 from bayes_irl.results.summaries import check_request, summarise
 
 if TYPE_CHECKING:
@@ -54,6 +56,10 @@ class Examining:
     def _checks(self) -> Checks:
         return Checks(self._fitted)
 
+    @cached_property
+    def _contrasts(self) -> Contrasts:
+        return FiniteContrasts(self._fitted)
+
     def check(self) -> pd.DataFrame:
         """Tests of the model's assumptions: whether each `passed`, and its `finding` in words.
 
@@ -78,8 +84,9 @@ class Examining:
         folds share them; `attrs["notes"]` says so where it applies.
         """
         require_count(seed, "seed", 0)
-        table = scores.cross_validate(self._fitted, folds, seed).table()
-        table.attrs["notes"] = scores.caveats(self._fitted)
+        fitted = self._fitted
+        table = scores.cross_validate(fitted, folds, seed).table()
+        table.attrs["notes"] = scores.caveats(fitted.method, fitted.model.uncertainty is not None)
         return table
 
     def log_evidence(self) -> float:
@@ -96,14 +103,14 @@ class Examining:
         return log_evidence(self._fitted.result.approximation)
 
     def sensitivity(
-        self, discounts: Any = None, prior_widths: Any = (0.25, 4), prob: float = 0.9
+        self, discounts: Any = None, prior_widths: Any = WIDTHS, prob: float = 0.9
     ) -> Sensitivity:
         """Refit at other `discounts`, and with each prior stretched by each of `prior_widths`.
 
         The result's `settings` holds each refit's log evidence and how far the estimates moved,
         and `coefficients` their bands. `discounts` defaults to 0.5, 0.9 and 0.99.
         """
-        return find_sensitivity(self._fitted, discounts, prior_widths, prob)
+        return finite_sensitivity(self._fitted, discounts, prior_widths, prob)
 
     def prior_predictive(self, draws: int = 200, seed: int = 0) -> "xr.DataTree":
         """ArviZ data with draws from the prior, and the choices they make in the logged states."""
@@ -120,14 +127,14 @@ class Examining:
         (S, A). `identified_by` is "data" or "prior", and `note` says why. A contrast of rewards
         adds `sd_floor`, the sd that no data can remove.
         """
-        return contrasts.contrast(self._fitted, weights, of, prob)
+        return self._contrasts.contrast(weights, of, prob)
 
     def ratio(self, numerator: Any, denominator: Any, prob: float = 0.9) -> pd.Series:
         """The median and band of a ratio of coefficients, such as a willingness to pay.
 
         Each argument is a feature's name, or weights as in `contrast`.
         """
-        return contrasts.ratio(self._fitted, numerator, denominator, prob)
+        return self._contrasts.ratio(numerator, denominator, prob)
 
     def probability(
         self, first: Any, second: Any, state: Any = None, of: str | None = None, prob: float = 0.9
@@ -137,7 +144,7 @@ class Examining:
         With a `state`, the two are actions. They are compared by their reward, or with
         `of="policy"` by how likely they are to be chosen, which counts the future too.
         """
-        return contrasts.probability(self._fitted, first, second, state, of, prob)
+        return self._contrasts.probability(first, second, state, of, prob)
 
     def plot_reward(
         self, actions: Any = None, states: Any = None, *, order: str = "auto", prob: float = 0.9
@@ -182,16 +189,14 @@ class Examining:
         """The closed form against NUTS. A NUTS fit holds both, and needs no `other`."""
         from bayes_irl.results.plots import canvas, comparisons
 
+        check_request("reward", prob)
         if not isinstance(other, Examining | None):
             raise InputError(f"`other` must be a Posterior, but it is a {type(other).__name__}.")
         mine = self._fitted
         theirs = closed_form_of(mine) if other is None else other._fitted
-        if mine.method == theirs.method:
-            raise InputError('This needs one fit by each engine: fit with `method="nuts"` too.')
         if not np.array_equal(mine.model.features, theirs.model.features):
             raise InputError("The two fits must have the same states, actions and features.")
-        closed_form, nuts = sorted([mine, theirs], key=lambda each: each.method)
-        return canvas.show(comparisons.engine_panels(closed_form, nuts, prob))
+        return canvas.show(comparisons.engine_panels(mine, theirs, prob))
 
     def export(
         self, path: str | os.PathLike, name: str = "coefficients", prob: float = 0.9
@@ -216,10 +221,9 @@ class Examining:
         """
         from bayes_irl.results.report.decisions import decision_sections
         from bayes_irl.results.report.finite import write_report
+        from bayes_irl.results.report.limits import sensitivity_sections
         from bayes_irl.results.report.page import checked_sections
 
-        if not isinstance(sensitivity, Sensitivity | None):
-            raise InputError("`sensitivity` must be the result of `posterior.sensitivity()`.")
         decided = decision_sections(self._fitted, counterfactual, improvement)
-        sections = [*decided, *checked_sections(sections)]
-        write_report(path, self._checks, self.trouble, title, sensitivity, sections)
+        more = [*sensitivity_sections(sensitivity), *decided, *checked_sections(sections)]
+        write_report(path, self._checks, self.trouble, title, more)

@@ -13,9 +13,11 @@ from bayes_irl.inference.marginals import QUANTITIES
 from bayes_irl.numerics.memory import require_memory
 from bayes_irl.numerics.quantiles import Marginals
 from bayes_irl.problem.continuous import ContinuousMDP, StateFunction, state_array
-from bayes_irl.problem.continuous_log import Choices
+from bayes_irl.problem.continuous_log import Choices, ContinuousLog
+from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.problem.labels import as_index, listing
 from bayes_irl.results import trouble
+from bayes_irl.results.contrasts import MOSTLY_PRIOR
 from bayes_irl.results.convergence import chain_diagnostics
 from bayes_irl.results.fitted import TERMS
 from bayes_irl.results.scores import HeldOut, Rows, score_rows
@@ -48,9 +50,13 @@ class ContinuousFit:
         return bool(self.result.residual_scale.any())
 
     @property
-    def weak(self) -> np.ndarray:
-        """Whether the log, though not blind to a feature, says less about it than the prior."""
-        return (self.result.prior_share > 0.5) & ~self.result.unidentified
+    def learnt(self) -> np.ndarray:
+        """(2,) whether each of the residual's scales was learnt."""
+        return np.ptp(self.result.residual_scale, axis=0) > 0
+
+    @property
+    def method(self) -> str:
+        return "nuts" if self.result.statistics else "closed_form"
 
     def states(self, given: Any) -> np.ndarray:
         return self.shown if given is None else state_array(given, self.columns)
@@ -77,15 +83,25 @@ class ContinuousFit:
         means, sds, ends = zip(*parts, strict=True)
         return Marginals(np.concatenate(means), np.concatenate(sds), np.concatenate(ends, axis=1))
 
-    def score(self, choices: Choices) -> HeldOut:
+    def mean_policy(self, states: np.ndarray) -> np.ndarray:
+        blocks = self.blocks(len(states))
+        return np.vstack([self.values("policy", states[b]).mean(axis=2) for b in blocks])
+
+    def score(self, choices: Choices, by_episode: bool) -> HeldOut:
         """How well the posterior, the MLE policy and uniform choice predict `choices`."""
         states, actions, counts, episodes, n_actions = choices
-        blocks = self.blocks(len(states))
-        policy = np.vstack([self.values("policy", states[b]).mean(axis=2) for b in blocks])
-        pairs = n_actions * np.arange(len(states)) + actions
+        policy, pairs = self.mean_policy(states), n_actions * np.arange(len(states)) + actions
         rows = Rows(pairs, counts, episodes, np.zeros(len(states), bool))
         mle, available = self.result.mle.probabilities(states), np.ones(policy.shape, bool)
-        return score_rows(available, policy, mle, rows, bool(np.ptp(episodes) > 0))
+        return score_rows(available, policy, mle, rows, by_episode)
+
+    def score_log(self, demos: Demonstrations, by_episode: bool) -> HeldOut:
+        """As `score`. A state of several columns is matched to the fitted one by their names."""
+        log = ContinuousLog.of(demos, self.mdp)
+        states = log.choices.states
+        if len(log.columns) > 1 or len(self.columns) > 1:
+            states = self.states(pd.DataFrame(states, columns=log.columns))
+        return self.score(log.choices._replace(states=states), by_episode)
 
     def summary(self, name: str, prob: float, given: Any) -> pd.DataFrame:
         check_request(name, prob, _NAMES)
@@ -160,9 +176,8 @@ class ContinuousFit:
     def trouble(self) -> list[str]:
         result = self.result
         neither = np.zeros(len(self.feature_names), dtype=bool)
-        found = trouble.Identification(
-            result.unidentified, self.weak, neither, neither, np.empty(0)
-        )
+        weak = (result.prior_share > MOSTLY_PRIOR) & ~result.unidentified
+        found = trouble.Identification(result.unidentified, weak, neither, neither, np.empty(0))
         messages = trouble.about_coefficients(found, self.feature_names, result.prior_distance)
         if (rare := self.action_counts < _FEW_CHOICES).any():
             messages.append(

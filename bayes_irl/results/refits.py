@@ -72,14 +72,14 @@ def with_wider_prior(model: Model, which: str, factor: float) -> Model:
     """Stretch the prior on the "coefficients", the "potential" or the residual's "scales"."""
     priors = model.priors
     if which == "scales":
-        state, action = (_stretched(prior, factor) for prior in priors.scales)
+        state, action = (stretched(prior, factor) for prior in priors.scales)
         return replace(model, priors=replace(priors, scales=(state, action)))
     prior = getattr(priors, which)
     wider = replace(prior, root=prior.root / factor)
     return replace(model, priors=replace(priors, **{which: wider}))
 
 
-def _stretched(prior: ScalePrior, factor: float) -> ScalePrior:
+def stretched(prior: ScalePrior, factor: float) -> ScalePrior:
     if prior.fixed is not None:
         return replace(prior, fixed=factor * prior.fixed)
     log_density = prior.log_prob(SCALE_GRID / factor) - np.log(factor)

@@ -1,5 +1,6 @@
 """How well choices that were held out are predicted."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -58,6 +59,11 @@ class HeldOut:
         variance = weights @ (values - mean) ** 2 * units / (units - 1) if units > 1 else np.nan
         return float(mean), round(float(np.sqrt(variance) / total), 14)
 
+    def gain_over(self, other: "HeldOut") -> float:
+        """How far the posterior's score is ahead of another's on the same units, in errors."""
+        gain, error = self.mean(self.scores[0] - other.scores[0])
+        return gain / (error + 1e-300)
+
     def table(self) -> pd.DataFrame:
         rows = [(*self.mean(each), *self.mean(each - self.scores[0])) for each in self.scores]
         return pd.DataFrame(rows, PREDICTORS, ["score", "se", "difference", "difference_se"])
@@ -87,8 +93,26 @@ def score_log(fitted: Fitted, demos: Demonstrations) -> HeldOut:
     demos.counts(fitted.problem)
     rows, policy = Rows.of(demos, fitted.problem), fitted.band("policy").mean
     return score_rows(
-        fitted.problem.available, policy, fitted.mle_policy, rows, _has_episodes(rows)
+        fitted.problem.available, policy, fitted.mle_policy, rows, has_episodes(demos)
     )
+
+
+def over_folds(
+    splits: list[tuple[Demonstrations, Demonstrations]],
+    score: Callable[[Demonstrations, Demonstrations], HeldOut],
+    progress: bool,
+) -> HeldOut:
+    """The scores of every pair of training and test logs, joined."""
+    parts = []
+    with progress_bar("Cross-validating", len(splits), "folds", progress) as bar:
+        for training, test in splits:
+            parts.append(score(training, test))
+            bar.update()
+    scores, choices, forecasts = (
+        np.concatenate([getattr(part, name) for part in parts], axis=-1)
+        for name in ("scores", "choices", "forecasts")
+    )
+    return HeldOut(scores, choices, parts[0].by_episode, forecasts)
 
 
 def cross_validate(
@@ -96,41 +120,38 @@ def cross_validate(
 ) -> HeldOut:
     """Refit `model`, by default the fit's own, without each of the first `used` folds."""
     demos, problem = require_log(fitted, "Cross-validation"), fitted.problem
-    model = fitted.model if model is None else model
-    splits, parts = demos.folds(folds, seed)[:used], []
-    by_episode = _has_episodes(Rows.of(demos, problem))
-    with progress_bar("Cross-validating", len(splits), "folds", fitted.progress) as bar:
-        for _, test in splits:
-            rows = Rows.of(test, problem)
-            held = np.bincount(rows.pair, rows.weight, model.counts.size)
-            counts = np.maximum(model.counts - held.reshape(model.counts.shape), 0)
-            policy = _mean_policy(refit(fitted, replace(model, counts=counts)))
-            mle = tabular_policy(counts, problem.available, PENALTY, FLOOR)
-            parts.append(score_rows(problem.available, policy, mle, rows, by_episode))
-            bar.update()
-    scores, choices, forecasts = (
-        np.concatenate([getattr(part, name) for part in parts], axis=-1)
-        for name in ("scores", "choices", "forecasts")
-    )
-    return HeldOut(scores, choices, by_episode, forecasts)
+    whole, by_episode = fitted.model if model is None else model, has_episodes(demos)
+
+    def score(_: Demonstrations, test: Demonstrations) -> HeldOut:
+        rows = Rows.of(test, problem)
+        held = np.bincount(rows.pair, rows.weight, whole.counts.size)
+        counts = np.maximum(whole.counts - held.reshape(whole.counts.shape), 0)
+        policy = _mean_policy(refit(fitted, replace(whole, counts=counts)))
+        mle = tabular_policy(counts, problem.available, PENALTY, FLOOR)
+        return score_rows(problem.available, policy, mle, rows, by_episode)
+
+    return over_folds(demos.folds(folds, seed)[:used], score, fitted.progress)
 
 
-def usable_folds(demos: Demonstrations, problem: DecisionProblem, wanted: int = 5) -> int:
+def has_episodes(demos: Demonstrations) -> bool:
+    """Whether choices were logged in several episodes, which are then the independent units."""
+    return _episodes_with_choices(demos) > 1
+
+
+def usable_folds(demos: Demonstrations, wanted: int = 5) -> int:
     """As many of the `wanted` folds as the log can fill."""
-    rows = Rows.of(demos, problem)
-    by_episode = rows.episode is not None and _has_episodes(rows)
-    return min(wanted, len(np.unique(np.asarray(rows.episode))) if by_episode else len(demos))
+    return min(wanted, _episodes_with_choices(demos) if has_episodes(demos) else len(demos))
 
 
-def caveats(fitted: Fitted) -> list[str]:
+def caveats(method: str, shares_dynamics: bool = False) -> list[str]:
     """How the refits behind a cross-validation differ from fitting each fold afresh."""
     notes = []
-    if fitted.model.uncertainty is not None:
+    if shares_dynamics:
         notes.append(
             "The folds share the dynamics, which were estimated from the whole log. Only the "
             "choices are held out."
         )
-    if fitted.method == "nuts":
+    if method == "nuts":
         notes.append("The folds were fitted in closed form, not by NUTS.")
     return notes
 
@@ -143,5 +164,7 @@ def _mean_policy(fitted: Fitted) -> np.ndarray:
     return np.tensordot(mixture.weights.ravel(), [each.policy for each in mixture.components], 1)
 
 
-def _has_episodes(rows: Rows) -> bool:
-    return rows.episode is not None and bool(np.ptp(rows.episode) > 0)
+def _episodes_with_choices(demos: Demonstrations) -> int:
+    log = demos.to_log()
+    chosen = (log.action >= 0) & (log.count > 0)
+    return 1 if log.episode is None else len(np.unique(log.episode[chosen]))

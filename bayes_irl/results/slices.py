@@ -13,15 +13,16 @@ from bayes_irl.errors import InputError
 from bayes_irl.problem.continuous import ContinuousMDP
 from bayes_irl.problem.continuous_log import Choices, ContinuousLog, thin
 from bayes_irl.problem.demonstrations import Demonstrations
-from bayes_irl.problem.labels import listing, show
+from bayes_irl.problem.labels import as_index, listing, show
 from bayes_irl.problem.table import find_column
 from bayes_irl.problem.transitions import real_array
 from bayes_irl.results.continuous import ContinuousFit
+from bayes_irl.results.wording import label, number
 
 LINE_POINTS, PLANE_POINTS = 81, 36
 # A column with no more values than this is a code or a count, with nothing in between.
 FEW_VALUES = 12
-_SAMPLE_ROWS = 2000
+SAMPLE_ROWS = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +43,7 @@ class Slicer:
 
     @cached_property
     def sample(self) -> Choices:
-        return self.choices.take(thin(len(self.choices.states), _SAMPLE_ROWS))
+        return self.choices.take(thin(len(self.choices.states), SAMPLE_ROWS))
 
     @cached_property
     def typical(self) -> np.ndarray:
@@ -85,6 +86,17 @@ class Slicer:
 
     def is_outside(self, states: np.ndarray) -> np.ndarray:
         return self.fit.result.basis.gap(states) > 0
+
+    def names(self, states: np.ndarray) -> pd.Index:
+        """States as they read in a sentence, rounded to suit each column's spread."""
+        errors = self.sample.states.std(axis=0) / 3
+        return as_index(
+            ", ".join(
+                f"{label(name, 20)} {number(value, error)}"
+                for name, value, error in zip(self.fit.columns, state, errors, strict=True)
+            )
+            for state in states
+        )
 
     def default_states(self) -> np.ndarray:
         """Every state that the plots and the report read when they are given none."""

@@ -19,7 +19,6 @@ from bayes_irl.front.continuous import ContinuousPosterior
 from bayes_irl.front.model_file import read_model
 from bayes_irl.inference.continuous.network import Network
 from bayes_irl.results.archive import read_archive
-from bayes_irl.results.report.continuous import _checks
 
 MODELS = Path(__file__).parents[2] / "models"
 HEATER = (MODELS / "heater.toml").read_text()
@@ -129,10 +128,14 @@ def test_maps_draw_the_summary_and_the_counts(posterior):
         (lambda p: p.plot_policy(at=[1, 2]), "`at` must map"),
         (lambda p: p.plot_policy(between=(1, 0)), "`between` must"),
         (lambda p: p.plot_policy(between=(3, 4)), "is terminal"),
-        (lambda p: p.check(), "finite MDP"),
-        (lambda p: p.cross_validate(), "finite MDP"),
-        (lambda p: p.sensitivity(), "finite MDP"),
-        (lambda p: p.plot_engines(), "finite MDP"),
+        (lambda p: p.log_evidence(), "finite MDP"),
+        (lambda p: p.plot_engines(), "one fit by each engine"),
+        (lambda p: p.probability("go", "stay", state=(3, 0)), "is terminal"),
+        (lambda p: p.probability("go", "stay", state=1.0), "a finite number for each of"),
+        (lambda p: p.probability("go", "stay", state={"x": 1}), "a finite number for each of"),
+        (lambda p: p.contrast(np.ones((2, 2)), of="reward"), "must map pairs"),
+        (lambda p: p.sensitivity([1.5]), "discount"),
+        (lambda p: p.cross_validate(1), "folds"),
         (lambda p: p.counterfactual(), "finite MDP"),
         (lambda p: p.improve_policy(), "finite MDP"),
     ],
@@ -156,15 +159,10 @@ def test_a_loaded_posterior_reports_without_the_functions(posterior, saved, tmp_
     birl.load(saved).report(tmp_path / "report.html")
     html = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "<script" not in html and "Read with care" not in html
+    assert "No choices were held out" in html and "regions of the state space" in html
     assert {"Coefficients", "Reward", "Policy", "Checks"} < set(re.findall("<h2>(.*)</h2>", html))
     stated = re.search(r"positive for “&lt;script[^”]*” \(([\d.]+);", html)[1]
     assert float(stated) == pytest.approx(posterior.summary().loc[SCRIPT, "mean"], abs=0.06)
-
-
-def test_the_report_warns_of_features_that_miss_the_choices(demos):
-    features = {"effort": FEATURES["=effort"]}
-    rigid = birl.fit(demos, birl.ContinuousMDP(["stay", "go"], 0), features, residual=None)
-    assert "clearly better than this model" in _checks(rigid._slicer).warnings[0]
 
 
 def test_the_default_states_need_no_function(posterior, saved, tmp_path):
@@ -178,6 +176,17 @@ def test_the_default_states_need_no_function(posterior, saved, tmp_path):
     plain = xr.load_datatree(saved)["reward"]
     np.testing.assert_allclose(plain["sd"].values.ravel(), posterior.summary("reward")["sd"])
     assert plain["state_x"].size == plain.sizes["state"]
+
+
+def test_a_loaded_posterior_contrasts_and_checks_but_is_not_refitted(posterior, saved, read_once):
+    loaded, weights = birl.load(saved), {SCRIPT: 1, "=effort": 2}
+    assert loaded.contrast(weights).equals(posterior.contrast(weights))
+    table = loaded.check()
+    assert list(table.index) == ["frequencies"] and "left out" in table.attrs["notes"][0]
+    whole = birl.load(saved, features=FEATURES, basis=own_basis, terminal=too_far, simulator=step)
+    for refit in (whole.cross_validate, whole.sensitivity):
+        with pytest.raises(birl.InputError, match="holds neither the priors"):
+            refit()
 
 
 def test_new_states_ask_for_each_function_in_turn(posterior, saved, read_once):
@@ -226,6 +235,9 @@ def test_a_network_and_chains_are_saved_whole(demos, tmp_path, monkeypatch):
     fresh.save(tmp_path / "network.nc")
     loaded = birl.load(tmp_path / "network.nc")
     assert loaded.method == "nuts" and "ReLU" in loaded._facts()["Basis"]
+    closed_form = ContinuousPosterior(fit, demos, None, None, {})
+    x, y = loaded.plot_engines(closed_form).axes[-1].lines[0].get_data()
+    np.testing.assert_allclose([x, y], [closed_form.summary("reward")["sd"]] * 2)
     xr.testing.assert_allclose(*(each.draws_at(NEW).posterior.dataset for each in (loaded, fresh)))
     with pytest.raises(birl.InputError, match="no such function"):
         birl.load(tmp_path / "network.nc", terminal=too_far)

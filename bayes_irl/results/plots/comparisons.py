@@ -1,11 +1,14 @@
 """One estimate against another, and predictions against what happened."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from bayes_irl.errors import InputError
+from bayes_irl.results.continuous import ContinuousFit
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.plots import canvas
 from bayes_irl.results.plots.bands import MOST_NAMED
@@ -33,12 +36,38 @@ def draw_intervals(tables: dict[str, pd.DataFrame], title: str, unit: str, axes:
         canvas.legend(axes)
 
 
-def engine_panels(closed_form: Fitted, nuts: Fitted, prob: float = 0.9) -> list[Panel]:
-    engines = {"closed form": closed_form, "NUTS": nuts}
-    available = nuts.problem.available
+class Estimates(NamedTuple):
+    """What one engine found: the reward's moments, pair by pair, and summaries by their titles."""
+
+    mean: np.ndarray
+    sd: np.ndarray
+    tables: dict[str, pd.DataFrame]
+
+    @classmethod
+    def of(cls, fit: Fitted | ContinuousFit, prob: float) -> "Estimates":
+        if isinstance(fit, Fitted):
+            mean, sd = (each[fit.problem.available] for each in fit.band("reward", prob)[:2])
+            summary, learnt = partial(summarise, fit, prob=prob), fit.model.priors.learnt
+        else:
+            mean, sd = (each.ravel() for each in fit.band("reward", prob, fit.shown)[:2])
+            summary, learnt = partial(fit.summary, prob=prob, given=None), fit.learnt
+        tables = {"Coefficients": summary("coefficients")} if len(fit.feature_names) else {}
+        if learnt.any():
+            tables["Residual scales"] = summary("residual_scale")
+        return cls(mean, sd, tables)
+
+
+def engine_panels[Fit: (Fitted, ContinuousFit)](
+    one: Fit, other: Fit, prob: float = 0.9
+) -> list[Panel]:
+    """Two fits of the same model, one by each engine."""
+    if one.method == other.method:
+        raise InputError('This needs one fit by each engine: fit with `method="nuts"` too.')
+    fits = sorted([one, other], key=lambda each: each.method)
+    closed_form, nuts = (Estimates.of(each, prob) for each in fits)
 
     def scatter(moment: str, axes: Axes) -> None:
-        x, y = (getattr(each.band("reward", prob), moment)[available] for each in engines.values())
+        x, y = getattr(closed_form, moment), getattr(nuts, moment)
         axes.plot(y, x, ".", color=BLUE, ms=5 if len(x) < 500 else 2, alpha=0.6, rasterized=True)
         axes.axline((x.mean(), x.mean()), slope=1, color=GREY, linewidth=0.8)
         axes.set(xlabel="NUTS", ylabel="closed form", title=f"The reward's {moment}, pair by pair")
@@ -47,13 +76,9 @@ def engine_panels(closed_form: Fitted, nuts: Fitted, prob: float = 0.9) -> list[
             axes.set(xlim=(0, 1.1 * y.max()), ylim=(0, 1.1 * x.max()))
 
     panels: list[Panel] = []
-    for name, title, present in (
-        ("coefficients", "Coefficients", nuts.model.n_features > 0),
-        ("residual_scale", "Residual scales", nuts.model.priors.learnt.any()),
-    ):
-        if present:
-            tables = {engine: summarise(each, name, prob) for engine, each in engines.items()}
-            panels.append(partial(draw_intervals, tables, title, f"mean and {100 * prob:g}% band"))
+    for title in filter(closed_form.tables.__contains__, nuts.tables):
+        tables = {"closed form": closed_form.tables[title], "NUTS": nuts.tables[title]}
+        panels.append(partial(draw_intervals, tables, title, f"mean and {100 * prob:g}% band"))
     return [*panels, partial(scatter, "mean"), partial(scatter, "sd")]
 
 

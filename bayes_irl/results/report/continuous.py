@@ -1,22 +1,22 @@
 """The report on a problem with continuous states."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayes_irl.problem.display import counted
-from bayes_irl.problem.labels import as_index
 from bayes_irl.results.continuous import ContinuousFit
+from bayes_irl.results.continuous_checks import ContinuousChecks
+from bayes_irl.results.continuous_refits import Refits
 from bayes_irl.results.plots import comparisons, slices
 from bayes_irl.results.report import estimates, limits
+from bayes_irl.results.report.checks import continuous_checks
 from bayes_irl.results.report.finite import subtitle
 from bayes_irl.results.report.page import Figure, Section, Table, settings_section, write_page
 from bayes_irl.results.slices import Slicer
-from bayes_irl.results.wording import joined, label, number, quoted, span
+from bayes_irl.results.wording import joined, quoted, span
 
 MOST_SLICES = 4
 SHADED = " Shading marks states outside the logged region, where a band is only a guess."
@@ -24,18 +24,18 @@ SHADED = " Shading marks states outside the logged region, where a band is only 
 
 def write_report(
     path: Any,
-    slicer: Slicer,
+    checks: ContinuousChecks,
+    by_data: np.ndarray,
     least_squares: np.ndarray,
     facts: dict[str, str],
     trouble: list[str],
     title: str,
     more: Sequence[Section],
 ) -> None:
-    """`least_squares` holds the point estimates of the coefficients."""
-    fit, sections = slicer.fit, []
+    """`by_data` marks the coefficients that the data set. `least_squares` estimates them all."""
+    fit, slicer, sections = checks.fit, checks.slicer, []
     if len(fit.feature_names):
         table = fit.summary("coefficients", 0.9, None)
-        by_data = ~(fit.result.unidentified | fit.weak)
         point = least_squares, "fitted policy", fit.mdp.temperature
         sections.append(estimates.coefficient_section(table, by_data, *point))
     sections += [
@@ -44,8 +44,8 @@ def write_report(
         _residual(fit),
         _identification(fit),
         _coverage(slicer),
-        _checks(slicer),
-        _diagnostics(fit, trouble),
+        continuous_checks(checks),
+        _diagnostics(fit, checks.refits, trouble),
         *more,
         settings_section(facts),
     ]
@@ -55,7 +55,7 @@ def write_report(
 
 def _reward(slicer: Slicer) -> Section:
     fit = slicer.fit
-    band, states = fit.band("reward", 0.9, fit.shown), _names(fit, fit.shown)
+    band, states = fit.band("reward", 0.9, fit.shown), slicer.names(fit.shown)
     extremes = estimates.reward_extremes(band, band.sd >= 0, states, fit.mdp.actions)
     sentence = f"These figures are taken over {counted(len(states), 'logged state')}. {extremes}"
     return Section("Reward", [sentence], _figures(slicer, "reward", estimates.REWARD_CAPTION))
@@ -140,7 +140,7 @@ def _coverage(slicer: Slicer) -> Section:
     sentence = (
         "Beyond the states that the log visits, the bands widen but are only a guess. "
         f"Of {counted(len(fit.shown), 'logged state')}, the policy is least certain in "
-        f"{quoted(_names(fit, fit.shown)[row])}, where {quoted(fit.mdp.actions[action])} has a "
+        f"{quoted(slicer.names(fit.shown)[row])}, where {quoted(fit.mdp.actions[action])} has a "
         f"probability of {lower[row, action]:.1%} to {upper[row, action]:.1%}."
     )
     figure = Figure(
@@ -150,43 +150,9 @@ def _coverage(slicer: Slicer) -> Section:
     return Section("What the log covers", [sentence], [figure], [table])
 
 
-def _checks(slicer: Slicer) -> Section:
-    scored = slicer.fit.score(slicer.sample)
-    posterior, mle, uniform = (f"{each:.1%}" for each in np.exp(scored.table()["score"]))
-    sentence = (
-        f"Over {counted(scored.choices.sum(), 'logged choice')}, the model gives the chosen action "
-        f"a typical probability of {posterior}, against {mle} for the MLE policy and {uniform} for "
-        "uniform choice. These choices were used in the fit, so this can show a model that is too "
-        "rigid, but not one that is too free. No choices were held out."
-    )
-    gap, error = scored.table().loc["mle", ["difference", "difference_se"]]
-    warning = (
-        "The MLE policy fits the logged choices clearly better than this model, by "
-        f"{number(gap, error)} in mean log probability. A feature may be missing, or a prior too "
-        "narrow."
-    )
-    # By chance alone, a fit gains up to half a unit of log-likelihood for each free unknown.
-    unknowns = (slicer.fit.mdp.n_actions - 1) * slicer.fit.result.basis.size
-    chance = unknowns / 2 / slicer.choices.counts.sum()
-    panel = partial(comparisons.draw_calibration, scored, title="Logged choices")
-    section = Section("Checks", [sentence], [Figure([panel], limits.CALIBRATION_CAPTION)])
-    return replace(section, warnings=[warning]) if gap > chance + 2 * error else section
-
-
-def _diagnostics(fit: ContinuousFit, trouble: list[str]) -> Section:
-    if not fit.result.statistics:
+def _diagnostics(fit: ContinuousFit, refits: Refits | None, trouble: list[str]) -> Section:
+    if fit.method != "nuts":
         return limits.closed_form_diagnostics(fit.result.converged, trouble)
     table = pd.concat(fit.summary(name, 0.9, None) for name in ("coefficients", "residual_scale"))
-    return limits.nuts_diagnostics(table, fit.result.statistics["diverging"], trouble)
-
-
-def _names(fit: ContinuousFit, states: np.ndarray) -> pd.Index:
-    """States as they read in a sentence, rounded to suit each column's spread."""
-    errors = states.std(axis=0) / 3
-    return as_index(
-        ", ".join(
-            f"{label(name, 20)} {number(value, error)}"
-            for name, value, error in zip(fit.columns, state, errors, strict=True)
-        )
-        for state in states
-    )
+    panels = [] if refits is None else comparisons.engine_panels(refits.run(), fit)
+    return limits.nuts_diagnostics(table, fit.result.statistics["diverging"], trouble, panels)

@@ -8,13 +8,12 @@ import pandas as pd
 
 from bayes_irl.numerics.quantiles import Marginals
 from bayes_irl.results.checks import Check
-from bayes_irl.results.contrasts import coefficient_verdict
+from bayes_irl.results.finite_contrasts import FiniteContrasts
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.plots import bands, maps
 from bayes_irl.results.plots.comparisons import draw_intervals
 from bayes_irl.results.report.page import Figure, Section, Table
 from bayes_irl.results.summaries import summarise
-from bayes_irl.results.trouble import identify
 from bayes_irl.results.wording import (
     action_name,
     joined,
@@ -49,9 +48,7 @@ def band_columns(table: pd.DataFrame) -> pd.DataFrame:
 def coefficients(fitted: Fitted) -> Section | None:
     if not fitted.model.n_features:
         return None
-    table, found = summarise(fitted, "coefficients", 0.9), identify(fitted)
-    verdicts = [coefficient_verdict(fitted, found, unit) for unit in np.eye(len(table))]
-    by_data = np.array([verdict.identified_by == "data" for verdict in verdicts])
+    table, by_data = summarise(fitted, "coefficients", 0.9), FiniteContrasts(fitted).set_by_data()
     point = fitted.least_squares.coefficients
     temperature = fitted.problem.temperature
     return coefficient_section(table, by_data, point, "observed frequencies", temperature)

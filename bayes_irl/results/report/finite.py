@@ -15,8 +15,8 @@ from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.printing import facts
 from bayes_irl.results.refits import with_few_draws
 from bayes_irl.results.report import estimates, limits
+from bayes_irl.results.report.checks import finite_checks
 from bayes_irl.results.report.page import Section, settings_section, write_page
-from bayes_irl.results.sensitivity import Sensitivity
 from bayes_irl.results.wording import quoted
 
 # Past this many pairs, the report economises on draws and refits so as not to outlast the fit.
@@ -28,8 +28,7 @@ def write_report(
     checks: Checks,
     trouble: list[str],
     title: str,
-    sensitivity: Sensitivity | None = None,
-    more: Sequence[Section] = (),
+    more: Sequence[Section],
 ) -> None:
     """`more` sections go before the settings."""
     checked_path(path)
@@ -50,9 +49,8 @@ def write_report(
         estimates.residual(shown, checks.features),
         limits.identification(shown),
         limits.more_data(fitted, checks),
-        limits.model_checks(fitted, checks, large),
+        finite_checks(checks, large),
         limits.diagnostics(fitted, trouble),
-        None if sensitivity is None else limits.sensitivity(sensitivity),
         *more,
         settings_section(_settings(fitted), notes),
     ]

@@ -1,20 +1,21 @@
-"""The report's sections on how far to trust it: identification, coverage and checks."""
+"""The report's sections on how far to trust it: identification, coverage and convergence."""
 
 from dataclasses import replace
-from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayes_irl.errors import InputError
 from bayes_irl.inference.samples import Samples
 from bayes_irl.problem.continuous import ContinuousMDP
 from bayes_irl.problem.display import counted
 from bayes_irl.problem.mdp import DecisionProblem
-from bayes_irl.results import scores
 from bayes_irl.results.checks import Checks
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.plots import bands, comparisons, maps
-from bayes_irl.results.refits import closed_form_of, with_scales
+from bayes_irl.results.plots.canvas import Panel
+from bayes_irl.results.refits import closed_form_of
 from bayes_irl.results.report.page import Figure, Section, Table
 from bayes_irl.results.sensitivity import Sensitivity
 from bayes_irl.results.summaries import summarise
@@ -22,11 +23,7 @@ from bayes_irl.results.trouble import identify
 from bayes_irl.results.wording import joined, label, number, percent, quoted, share_of
 
 FEW_ROWS = 8
-CALIBRATION_CAPTION = (
-    "Actions that are given a probability should be chosen about that often. The bars show how "
-    "far chance alone would move a point, if choices were independent."
-)
-PREDICTORS = ["this posterior", "each state's own frequencies", "uniform choice"]
+ENGINES_CAPTION = "NUTS against the closed form, which approximates the same posterior."
 
 
 def identification(fitted: Fitted) -> Section:
@@ -122,21 +119,12 @@ def more_data(fitted: Fitted, checks: Checks) -> Section | None:
     )
 
 
-def model_checks(fitted: Fitted, checks: Checks, large: bool) -> Section:
-    held_out, found = _held_out(fitted, large), checks.all
-    if not found:
-        return held_out
-    columns = {
-        "result": ["passed" if check.passed else "flagged" for check in found],
-        "finding": [check.finding for check in found],
-    }
-    frame = pd.DataFrame(columns, pd.Index([check.name for check in found], name="check"))
-    table = Table(frame, "Tests of what the model assumes.", prose=True)
-    flagged = [check.finding for check in found if not check.passed]
-    return replace(held_out, tables=[*held_out.tables, table], warnings=flagged)
-
-
-def sensitivity(found: Sensitivity) -> Section:
+def sensitivity_sections(found: Any) -> list[Section]:
+    """One section, or none for None."""
+    if found is None:
+        return []
+    if not isinstance(found, Sensitivity):
+        raise InputError("`sensitivity` must be the result of `posterior.sensitivity()`.")
     settings = found.settings
     shown = pd.DataFrame(index=settings.index)
     for column, name, precision in (
@@ -153,55 +141,8 @@ def sensitivity(found: Sensitivity) -> Section:
         "among the coefficients, and the root mean square over the reward."
     )
     findings = [" ".join(found.findings[:3])] if found.findings else []
-    return Section("Sensitivity", found.findings, tables=[Table(shown, caption)], findings=findings)
-
-
-def _held_out(fitted: Fitted, large: bool) -> Section:
-    folds = 0 if fitted.demos is None else scores.usable_folds(fitted.demos, fitted.problem)
-    if folds < 2:
-        return Section("Checks", ["There are no choices to hold out, so no prediction was tested."])
-    model, notes = fitted.model, scores.caveats(fitted)
-    if large and model.priors.learnt.any():
-        model = with_scales(model, tuple(fitted.result.approximation.scales.moment(1)))
-        notes.append("To save time, that refit kept the residual's scales from the whole log.")
-    held = scores.cross_validate(fitted, folds, 0, model, used=1 if large else None)
-    table, units = held.table(), "episodes" if held.by_episode else "choices"
-    method = (
-        f"The {units} were split into {folds} parts, and {'one' if large else 'each'} was "
-        "predicted by a fit to the others."
-    )
-    chance = [f"{each:.1%}" for each in np.exp(table["score"])]
-    gap, error = table.loc["mle", ["difference", "difference_se"]]
-    verb = (
-        "better than"
-        if gap < -2 * error
-        else "worse than"
-        if gap > 2 * error
-        else "about as well as"
-    )
-    finding = (
-        f"The model predicts held-out {units} {verb} each state's own frequencies do. It gives the "
-        f"chosen action a typical probability of {chance[0]}, against {chance[1]} for those "
-        f"frequencies and {chance[2]} for uniform choice."
-    )
-    if table.loc["uniform", "difference"] >= -2 * table.loc["uniform", "difference_se"]:
-        finding += " It is not clearly better than guessing."
-    columns = {
-        "log score": [number(each, 0.001) for each in table["score"]],
-        "typical probability": chance,
-        "against this posterior": [
-            "" if name == "posterior" else f"{number(gap, 0.001)} ± {number(error, 0.001)}"
-            for name, gap, error in table[["difference", "difference_se"]].itertuples()
-        ],
-    }
-    caption = (
-        "The log score is the mean log probability of a held-out choice, and higher is better. The "
-        "typical probability is its exponential, and ± is one standard error."
-    )
-    shown = Table(pd.DataFrame(columns, pd.Index(PREDICTORS, name="predictor")), caption)
-    figure = Figure([partial(comparisons.draw_calibration, held)], CALIBRATION_CAPTION)
-    figures = [figure] * bool(held.forecasts.size)
-    return Section("Checks", [" ".join([method, *notes]), finding], figures, [shown], [finding])
+    table = Table(shown, caption)
+    return [Section("Sensitivity", found.findings, tables=[table], findings=findings)]
 
 
 def diagnostics(fitted: Fitted, trouble: list[str]) -> Section:
@@ -210,9 +151,7 @@ def diagnostics(fitted: Fitted, trouble: list[str]) -> Section:
         return closed_form_diagnostics(result.converged, trouble)
     table = pd.concat([summarise(fitted, name, 0.9) for name in ("coefficients", "residual_scale")])
     panels = comparisons.engine_panels(closed_form_of(fitted), fitted)
-    figure = Figure(panels, "NUTS against the closed form, which approximates the same posterior.")
-    section = nuts_diagnostics(table, result.statistics["diverging"], trouble)
-    return replace(section, figures=[figure])
+    return nuts_diagnostics(table, result.statistics["diverging"], trouble, panels)
 
 
 def closed_form_diagnostics(converged: bool, trouble: list[str]) -> Section:
@@ -220,15 +159,18 @@ def closed_form_diagnostics(converged: bool, trouble: list[str]) -> Section:
     return _diagnosed(f"The posterior was approximated in closed form, which {outcome}.", trouble)
 
 
-def nuts_diagnostics(table: pd.DataFrame, diverging: np.ndarray, trouble: list[str]) -> Section:
-    """`table` is the summary of the coefficients and the residual's scales."""
+def nuts_diagnostics(
+    table: pd.DataFrame, diverging: np.ndarray, trouble: list[str], engines: list[Panel]
+) -> Section:
+    """`table` sums up the coefficients and the residual's scales. `engines` may be empty."""
     sentence = (
         f"The posterior was sampled by NUTS, with {counted(diverging.sum(), 'divergence')} in "
         f"{diverging.size:,} draws. Among the coefficients and the residual's scales, the largest "
         f"R-hat is {table['r_hat'].max():.3f} and the smallest effective sample is "
         f"{table['ess_bulk'].min():,.0f}."
     )
-    return _diagnosed(sentence, trouble)
+    figures = [Figure(engines, ENGINES_CAPTION)] if engines else []
+    return replace(_diagnosed(sentence, trouble), figures=figures)
 
 
 def _diagnosed(sentence: str, trouble: list[str]) -> Section:
