@@ -25,10 +25,10 @@ class Demonstrations:
     The arguments name columns. `state`, `action`, `episode` and `next_state` may each be a list
     of columns. `step` (numbers or dates) orders the rows of an episode, and without `next_state`
     it tells where each choice led: to the state of the following step, never across a gap.
-    `step_size` is the usual time between steps; it defaults to 1 for whole numbers, and otherwise
-    to the shortest time in the log. `count` is for rows that stand for several choices. `bins`
-    maps numeric state columns to their edges, or to a number of equal bins; a bin is labelled by
-    its lower edge. An episode's last row may have no action.
+    `step_size` is the usual time between steps; it defaults to 1 for whole numbers that start
+    below 10,000, and otherwise to the shortest time in the log. `count` is for rows that stand for
+    several choices. `bins` maps numeric state columns to their edges, or to a number of equal bins;
+    a bin is labelled by its lower edge. An episode's last row may have no action.
 
     >>> frame = pd.DataFrame(
     ...     {"day": [2, 1, 3], "state": ["worn", "new", "new"], "action": ["fix", "run", None]}

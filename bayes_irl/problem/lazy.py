@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from bayes_irl.errors import InputError
 from bayes_irl.problem.binning import bin_edges, check_bins, outside_bins
 from bayes_irl.problem.labels import show
 from bayes_irl.problem.log import BLANK_ACTION, Log, LogColumns, encode, no_choices
-from bayes_irl.problem.steps import longest_step
+from bayes_irl.problem.steps import Clock, Formula, numeric_clock
 from bayes_irl.problem.table import Table, as_list, check_same_parts, find_column, is_dask
 
 type Query = Callable[[Any], Any]
@@ -114,8 +115,8 @@ def reduce_lazily(frame: Any, columns: LogColumns, source: str) -> Log:
     _fit_bins(log, columns)
     if names["count"] and not log.schema["count0"].is_numeric():
         raise InputError(f"{source}: column {show(columns.count)} must hold numbers. Cast it.")
-    longest = _longest_step(log, columns.step_size) if names["step"] else None
-    mark = partial(_mark, names=names, longest=longest)
+    is_close = _closeness(log, columns.step_size) if names["step"] else None
+    mark = partial(_mark, names=names, is_close=is_close)
     counted = log.run(lambda frame: _count(mark(frame), names), by_episode=bool(names["step"]))
     _refuse_faults(log, counted, mark)
 
@@ -178,30 +179,34 @@ def _with_neighbours(frame: Any, episode: list[str], **shifts: tuple[str, int]) 
     return nw.from_native(ordered.assign(**columns))
 
 
-def _longest_step(log: LazyLog, step_size: Any) -> Any:
+def _closeness(log: LazyLog, step_size: Any) -> Any:
+    """The expression for whether the step `after` follows a row's own directly."""
     dtype, step = log.schema["step0"], nw.col("step0")
     if not (dtype.is_numeric() or dtype in (nw.Datetime, nw.Duration)):
         raise InputError(
             f"{log.source}: column {show(log.original['step0'])} holds {dtype}. In a lazy frame "
             "the steps must be numbers or dates, so cast it."
         )
-    is_counter, shortest = dtype.is_integer(), 0.0
-    if step_size is None and dtype.is_float():
-        fractions = log.run(lambda frame: frame.select((step - step.round()).abs().max()))
-        is_counter = not fractions["step0"].max() > 0
-    if step_size is None and not is_counter:
-        timed = partial(_with_neighbours, episode=log.names["episode"], t=("step0", -1))
-        gaps = log.run(lambda frame: timed(frame).select((nw.col("t") - step).min()), True)["t"]
-        gaps = gaps.dropna()
+
+    def span(formula: Formula) -> tuple[float, float]:
+        ends = {"low": formula(step).min(), "high": formula(step).max()}
+        found = log.run(lambda frame: frame.select(**ends)).astype(float)
+        return found["low"].min(), found["high"].max()
+
+    clock = numeric_clock(span, dtype.is_integer()) if dtype.is_numeric() else Clock(has_dates=True)
+    elapsed, shortest = clock.time(nw.col("after")) - clock.time(step), 0.0
+    if step_size is None and not clock.counts_in_ones:
+        timed = partial(_with_neighbours, episode=log.names["episode"], after=("step0", -1))
+        gaps = log.run(lambda frame: timed(frame).select(gap=elapsed.min()), True)["gap"].dropna()
         if not dtype.is_numeric():
             # DuckDB's intervals arrive as date offsets, which only a date can measure.
             gaps = [(pd.Timestamp(0) + gap - pd.Timestamp(0)).total_seconds() for gap in gaps]
         shortest = min(gaps, default=0.0)
-    longest = longest_step(step_size, is_counter, shortest)
-    return float(longest) if dtype.is_numeric() else pd.Timedelta(seconds=longest).to_pytimedelta()
+    longest = float(clock.longest_step(step_size, float(shortest)))
+    return elapsed < (timedelta(seconds=longest) if clock.has_dates else longest)
 
 
-def _mark(frame: Any, names: dict[str, list[str]], longest: Any) -> Any:
+def _mark(frame: Any, names: dict[str, list[str]], is_close: Any) -> Any:
     """Add each row's weight, next state and `fault` (0 for none; see `_refuse_faults`)."""
     weight = nw.col("count0").cast(nw.Float64) if names["count"] else nw.lit(1.0)
     keys = [nw.col(name).is_null() for name in names["episode"] + names["step"] + names["state"]]
@@ -215,7 +220,7 @@ def _mark(frame: Any, names: dict[str, list[str]], longest: Any) -> Any:
         shifts |= {f"next_{name}": (name, -1) for name in inferred}
         frame = _with_neighbours(frame, names["episode"], **shifts)
         has_next = ~nw.col("after").is_null()
-        is_followed = has_next & (nw.col("after") - nw.col("step0") < longest)
+        is_followed = has_next & is_close
         faults.append(has_next & (nw.col("after") == nw.col("step0")))
         faults.append(is_followed & nw.col("action0").is_null())
         frame = frame.with_columns(

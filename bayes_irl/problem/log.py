@@ -9,7 +9,7 @@ import pandas as pd
 from bayes_irl.errors import InputError
 from bayes_irl.problem.binning import bin_columns, check_bins
 from bayes_irl.problem.labels import factorize, show
-from bayes_irl.problem.steps import longest_step, step_times
+from bayes_irl.problem.steps import step_times
 from bayes_irl.problem.table import Columns, Table, as_list, stack
 
 BLANK_ACTION = "Only an episode's last row may lack an action. Fill it in, or remove the row."
@@ -27,6 +27,13 @@ class LogColumns:
     count: Any
     bins: Any
     step_size: Any
+
+    def __post_init__(self) -> None:
+        if isinstance(self.step, list):
+            raise InputError(
+                f"`step` names one column, not {show(self.step)}. Join a year and a month as "
+                "100 * year + month, or a year and a quarter as 4 * year + quarter."
+            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,7 +156,7 @@ def _order_by_content(log: Log) -> Log:
 
 def _order_by_step(log: Log, table: Table, columns: LogColumns) -> Log:
     step = table.column(columns.step, "step")
-    times, is_counter = step_times(table, step)
+    times, clock = step_times(table, step)
     episode = np.zeros(len(table), dtype=int) if log.episode is None else log.episode
     order = np.lexsort([times, episode])
     log = replace(log, step=pd.Index(step)).take(order)
@@ -166,7 +173,7 @@ def _order_by_step(log: Log, table: Table, columns: LogColumns) -> Log:
             f"{show(table.frame.index[second])}. {remedy}"
         )
     shortest = elapsed[same_episode].min() if same_episode.any() else 0
-    is_close = elapsed < longest_step(columns.step_size, is_counter, shortest)
+    is_close = elapsed < clock.longest_step(columns.step_size, shortest)
     is_followed = np.append(same_episode & is_close, False)
     _refuse_blank_actions(log, is_followed)
     if columns.next_state is not None:

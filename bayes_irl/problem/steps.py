@@ -1,6 +1,8 @@
 """The clock of a log: what orders its rows, and which of them follow one another directly."""
 
-from typing import Any
+from collections.abc import Callable
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,16 +13,82 @@ from bayes_irl.problem.table import Table
 
 # Months, and days around a change of clocks, vary in length. A skipped step is twice as long.
 LONGEST_STEP = 1.5
+# Whole numbers from here on are times and not a count: a spreadsheet's day numbers, or seconds.
+SMALLEST_TIME = 10_000
+
+type Formula = Callable[[Any], Any]  # arithmetic that suits both an array and a lazy expression
 
 
-def step_times(table: Table, column: pd.Series) -> tuple[np.ndarray, bool]:
-    """The steps as numbers (seconds for dates), and whether they count 1, 2, 3."""
+def _unchanged(steps: Any) -> Any:
+    return steps
+
+
+class Clock(NamedTuple):
+    """How to read steps. `time` maps them to a scale on which they are evenly spaced."""
+
+    counts_in_ones: bool = False
+    has_dates: bool = False
+    time: Formula = _unchanged
+
+    def longest_step(self, step_size: Any, shortest: float) -> float:
+        """The time below which two rows are consecutive, given the `shortest` time between rows."""
+        if step_size is None:
+            return LONGEST_STEP * (1 if self.counts_in_ones else shortest)
+        try:
+            is_number = isinstance(step_size, Real)
+            size = float(step_size) if is_number else pd.Timedelta(step_size).total_seconds()
+        except ValueError:
+            size = np.nan
+        if not size > 0:
+            raise InputError(
+                "step_size must be a positive number, or a duration such as '7D' ('31D' for "
+                f"months), not {show(step_size)}."
+            )
+        if not (is_number or self.has_dates):
+            raise InputError(
+                f"step_size is the duration {show(step_size)}, but the steps are numbers. Give a "
+                "number in their unit."
+            )
+        return LONGEST_STEP * size
+
+
+def numeric_clock(span: Callable[[Formula], tuple[float, float]], is_whole: bool) -> Clock:
+    """The clock of numeric steps. `span(formula)` is the formula's least and greatest value."""
+
+    def within(formula: Formula, low: int, high: int) -> bool:
+        least, greatest = span(formula)
+        return low <= least and greatest <= high
+
+    if not (is_whole or within(lambda steps: steps % 1, 0, 0)):
+        return Clock()
+    first, last = span(_unchanged)
+    if 1800_01 <= first <= last <= 2199_12 and within(lambda steps: steps % 100, 1, 12):
+        return Clock(time=lambda steps: 12 * (steps // 100) + steps % 100)
+    if (
+        1800_01_01 <= first <= last <= 2199_12_31
+        and within(lambda steps: steps // 100 % 100, 1, 12)
+        and within(lambda steps: steps % 100, 1, 31)
+    ):
+        return Clock(time=_day_number)
+    return Clock(counts_in_ones=first < SMALLEST_TIME)
+
+
+def _day_number(dates: Any) -> Any:
+    """Days from YYYYMMDD. A year that starts in March ends with its leap day."""
+    months = 12 * (dates // 10_000) + dates // 100 % 100 - 3
+    year, month = months // 12, months % 12
+    leap_days = year // 4 - year // 100 + year // 400
+    return 365 * year + leap_days + (153 * month + 2) // 5 + dates % 100
+
+
+def step_times(table: Table, column: pd.Series) -> tuple[np.ndarray, Clock]:
+    """The steps as numbers (seconds for dates), and their clock."""
     table.check_labels([column])
     if isinstance(column.dtype, pd.PeriodDtype):
-        return column.array.asi8, True
+        return column.array.asi8, Clock(counts_in_ones=True)
     if isinstance(column.dtype, pd.CategoricalDtype):
         if column.cat.ordered and column.cat.categories.dtype.kind == "O":
-            return column.cat.codes.to_numpy(np.int64), True
+            return column.cat.codes.to_numpy(np.int64), Clock(counts_in_ones=True)
         column = column.astype(column.cat.categories.dtype)
     if column.dtype.kind == "O":
         numbers = pd.to_numeric(column, errors="coerce")
@@ -30,11 +98,11 @@ def step_times(table: Table, column: pd.Series) -> tuple[np.ndarray, bool]:
         else:
             column = _dates(table, column)
     if column.dtype.kind in "mM":
-        return (column - column.min()).dt.total_seconds().to_numpy(float), False
-    if column.dtype.kind in "iu":
-        return column.to_numpy(np.int64), True
-    times = table.numbers(column)
-    return times, bool((times == np.floor(times)).all())
+        return (column - column.min()).dt.total_seconds().to_numpy(float), Clock(has_dates=True)
+    is_whole = column.dtype.kind in "iu"
+    steps = column.to_numpy(np.int64) if is_whole else table.numbers(column)
+    clock = numeric_clock(lambda formula: ((x := formula(steps)).min(), x.max()), is_whole)
+    return clock.time(steps), clock
 
 
 def _dates(table: Table, column: pd.Series) -> pd.Series:
@@ -44,6 +112,13 @@ def _dates(table: Table, column: pd.Series) -> pd.Series:
     iso = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
     if iso.notna().all():
         return iso.take(codes)
+    if (periods := _periods(text)).notna().all():
+        return periods.take(codes)
+    if (is_short := text.str.fullmatch(r"([^\W\d]+\.?|\d\d?)[ ./-]([^\W\d]+|\d\d?)")).any():
+        if (months := _short_months(text)) is not None:
+            return months.take(codes)
+        fault = "That may be a month or a day. Write the dates as YYYY-MM or YYYY-MM-DD."
+        table.refuse((is_short & text.str.contains(r"\d")).to_numpy()[codes], column, fault)
     parts = text.str.extract(r"^(\d{1,2})([./-])(\d{1,2})\2(\d{2,4})\b")
     first, second = parts[0].astype(float), parts[2].astype(float)
     day_first = bool((first > 12).any() or (parts[1] == ".").any())
@@ -63,23 +138,28 @@ def _dates(table: Table, column: pd.Series) -> pd.Series:
         fault = "That may be day/month or month/day. Write the dates as YYYY-MM-DD."
         table.refuse((first.notna() & (first != second)).to_numpy()[codes], column, fault)
     dates = pd.to_datetime(text, format="mixed", dayfirst=day_first, errors="coerce", utc=True)
-    dates = iso.fillna(dates.where(text.str.contains(r"\d\D+\d|\d{4}|\D-\d\d$")))
+    dates = iso.fillna(dates.where(text.str.contains(r"\d\D+\d|\d{4}")))
     fault = "A step must be a number or a date. Number the steps, or write dates as YYYY-MM-DD."
     table.refuse(dates.isna().to_numpy()[codes], column, fault)
     return dates.take(codes)
 
 
-def longest_step(step_size: Any, is_counter: bool, shortest: float) -> float:
-    """The time below which two rows are consecutive, given the `shortest` time between rows."""
-    if step_size is None:
-        return LONGEST_STEP * (1 if is_counter else shortest)
-    try:
-        is_number = isinstance(step_size, int | float | np.integer | np.floating)
-        size = float(step_size) if is_number else pd.Timedelta(step_size).total_seconds()
-    except ValueError:
-        size = np.nan
-    if not size > 0:
-        raise InputError(
-            f"step_size must be a positive number or a duration like '7D', not {show(step_size)}."
-        )
-    return LONGEST_STEP * size
+def _periods(text: pd.Series) -> pd.Series:
+    """The first days of quarters, months and weeks written as 2023Q1, 2023m1 and 2023-W01."""
+    parts = text.str.upper().str.extract(r"^(\d{4})[ -]?([QMW])(\d\d?)$")
+    year, unit, number = (parts[part] for part in parts)
+    month = number.where(unit == "M", number.map({"1": "1", "2": "4", "3": "7", "4": "10"}))
+    months = pd.to_datetime(year + " " + month, format="%Y %m", errors="coerce")
+    weeks = pd.to_datetime(year + " " + number + " 1", format="%G %V %u", errors="coerce")
+    return months.mask(unit == "W", weeks)
+
+
+def _short_months(text: pd.Series) -> pd.Series | None:
+    """Jan-23 or 01/23 as months, if they are evenly spaced so. Days without a year are not."""
+    spaced = text.str.replace(r"\W+", " ", regex=True)
+    for form in ("%b %y", "%B %y", "%m %y"):
+        dates = pd.to_datetime(spaced, format=form, errors="coerce")
+        gaps = np.diff(np.unique(12 * dates.dt.year + dates.dt.month))
+        if dates.notna().all() and len(set(gaps)) <= 1:
+            return dates
+    return None

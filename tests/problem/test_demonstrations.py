@@ -84,11 +84,29 @@ def test_folds_keep_episodes_whole():
         (["01/11/2023", "01/12/2023", "01/01/2024", "01/03/2024"], None),
         (["1.11.2023", "2.11.2023", "3.11.2023", "4.12.2023"], None),
         (["Nov 2023", "Dec 2023", "Jan 2024", "Mar 2024"], None),
+        ([45231, 45261, 45292, 45352], None),
+        ([202311, 202312, 202401, 202403], None),
+        ([202311.0, 202312.0, 202401.0, 202403.0], 1),
+        ([20231230, 20231231, 20240101, 20240103], None),
+        ([20240228, 20240229, 20240301, 20240303], None),
+        ([20230227, 20230228, 20230301, 20230303], None),
+        ([1700000000, 1700000060, 1700000120, 1700000240], None),
+        ([200098, 200099, 200100, 200102], None),
+        (["2023m11", "2023m12", "2024M01", "2024m3"], None),
+        (["2023Q3", "2023 q4", "2024-Q1", "2024Q3"], None),
+        (["2020-W52", "2020-W53", "2021-W01", "2021-W03"], None),
     ],
 )
 def test_steps_of_every_kind_show_their_gap(steps, step_size):
     frame = pd.DataFrame({"step": steps, "state": range(4), "action": "a"}).iloc[::-1]
     assert moves(Demonstrations(frame, step="step", step_size=step_size)) == [(0, 1), (1, 2)]
+
+
+@pytest.mark.parametrize("form", ["%b-%y", "%B %y", "%m/%y"])
+def test_months_with_short_years_are_not_read_as_days(form):
+    steps = pd.date_range("1999-06", periods=30, freq="MS").strftime(form)
+    demos = Demonstrations(pd.DataFrame({"t": steps, "state": range(30), "action": 0}), step="t")
+    assert moves(demos) == [(month, month + 1) for month in range(29)]
 
 
 def test_bins_and_states_of_several_columns():
@@ -118,6 +136,9 @@ def test_labels_of_mixed_kinds_keep_their_type():
         (LOG.assign(action=["", *"abab"]), {}, "row 0: the action is blank"),
         (LOG.assign(n=[1, 1, -1, 1, 1]), {"count": "n"}, "row 2: .* cannot be negative"),
         (LOG.assign(step=[f"0{d}/0{d + 1}/2024" for d in range(1, 6)]), {}, "day/month or month"),
+        (LOG.assign(step=["Jan-30", "Jan-31", "Feb-01"] + ["Feb-02"] * 2), {}, "month or a day"),
+        (LOG, {"step_size": "3D"}, "but the steps are numbers"),
+        (LOG, {"step": ["episode", "step"]}, "Join a year and a month"),
         (LOG.assign(step=list("vwxyz")), {}, "must be a number or a date"),
         (LOG, {"bins": {"state": [0, 1]}}, "row 3: .* outside the bins"),
         (LOG, {"bins": {"state": 10**9}}, "past the limit"),

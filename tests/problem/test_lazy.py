@@ -41,6 +41,7 @@ def log():
         name="bus " + frame["episode"].astype(str),
         clock=np.arange(len(frame)) + np.arange(len(frame)) // 7,
         date=pd.date_range("2020-01-01", periods=20, freq="MS")[frame["step"]],
+        digits=lambda log: log["date"].dt.strftime("%Y%m%d").astype(int),
         seconds=frame["step"] / 10,
         state=rng.integers(3, size=len(frame)) + 2**60,
         later=rng.integers(3, size=len(frame)) + 2**60,
@@ -61,8 +62,9 @@ def log():
         {"state": ["colour", "miles"], "bins": {"miles": 3}, **ORDERED},
         {"episode": "episode", "next_state": "later"},
         {"step": "clock", "action": "colour"},
+        {"episode": "episode", "step": "digits"},
     ],
-    ids=["plain", "dates", "fractions", "bins", "next state", "one episode"],
+    ids=["plain", "dates", "fractions", "bins", "next state", "one episode", "YYYYMMDD"],
 )
 def test_every_engine_gives_the_counts_of_pandas(log, engine, columns, monkeypatch):
     monkeypatch.setattr("bayes_irl.problem.lazy.ROWS_PER_PART", 200)
