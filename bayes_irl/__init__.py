@@ -3,6 +3,7 @@
 from bayes_irl import datasets
 from bayes_irl.errors import FitWarning, InputError, SolveError
 from bayes_irl.front.choices import fit_choices, fit_comparisons
+from bayes_irl.front.feature_files import read_features
 from bayes_irl.front.fit import condition_on_policy, fit, numpyro_model
 from bayes_irl.front.loading import load
 from bayes_irl.front.mdp import MDP
@@ -34,6 +35,7 @@ __all__ = [
     "least_squares_reward",
     "load",
     "numpyro_model",
-    "read_demonstrations",
     "pro_rl",
+    "read_demonstrations",
+    "read_features",
 ]

@@ -6,8 +6,11 @@ import pandas as pd
 from bayes_irl.errors import InputError
 from bayes_irl.problem.labels import show
 
-# What programs write for a missing value. Plain "NA" is not among them: it may be a name.
+# What programs write for a missing value.
 MISSING = ["", "NaN", "nan", "#N/A", "<NA>", "NaT", "\\N"]
+MISSING += ["#VALUE!", "#DIV/0!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]
+# How R, Stata and databases write one. Among numbers it is a blank; among text it may be a name.
+MAYBE_MISSING = ["NA", "N/A", "n/a", "NULL", "null", "."]
 INVISIBLE = "\ufeff\u200b"
 CURRENCY = "[$€£¥]"
 # A number that could have either a decimal mark or a thousands separator, such as 1,234.
@@ -46,8 +49,11 @@ class CellReader:
     def numbers(self, column: pd.Series) -> pd.Series:
         """Numbers in any common notation. A cell that is not one stays text, for the message."""
         (codes,), cells = _distinct([column])
-        bare = _bare(cells).replace(r"(?i)^(true|yes)$", "1", regex=True)
-        bare = bare.replace(r"(?i)^(false|no)$", "0", regex=True)
+        bare = _bare(cells)
+        # Beside other words, "yes" and "no" are categories.
+        if cells.str.fullmatch(r"(?i)true|false|yes|no|.*\d.*").all():
+            bare = bare.replace(r"(?i)^(true|yes)$", "1", regex=True)
+            bare = bare.replace(r"(?i)^(false|no)$", "0", regex=True)
         values = self._parse(bare, cells, [column]) / np.where(cells.str.endswith("%"), 100, 1)
         typed = values if values.notna().all() else values.astype(object).fillna(cells)
         return _fill(column, codes, typed)
@@ -61,6 +67,9 @@ class CellReader:
             _notation(".") if self._delimiter == "," else f"{_notation('.')}|{_notation(',')}"
         )
         is_number = spaced.str.fullmatch(f"{notation}|-?inf") & ~spaced.str.contains(NAME_IN_DIGITS)
+        is_marker = cells.isin(MAYBE_MISSING)
+        if is_marker.any() and is_number.any() and (is_number | is_marker).all():
+            return self.labels([column.mask(column.isin(MAYBE_MISSING)) for column in columns])
         if is_number.all() and spaced.str.fullmatch(r"-?\d+(?:\.00?)?").all():
             typed = spaced.str.replace(r"\.0+$", "", regex=True).astype("Int64")
         elif is_number.all():

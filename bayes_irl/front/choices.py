@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import os
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from bayes_irl.front.mdp import MDP
-from bayes_irl.front.tables import read_table
+from bayes_irl.front.tables import FileOptions, frame_or_file
 from bayes_irl.problem.choices import OneShot, choice_table, comparison_table
 from bayes_irl.problem.table import Columns, Table, as_list
 
@@ -40,10 +41,10 @@ def fit_choices(
     >>> fit_choices(trips, features=["fare"]).summary("coefficients")["mode"].round(1).to_dict()
     {'fare': -1.1}
     """
-    if isinstance(frame, str | os.PathLike):
-        labels = [[name] for name in [*as_list(occasion), alternative]]
-        numbers = [name for name in [chosen, *as_list(features)] if name != alternative]
-        frame = read_table(frame, labels, numbers)
+    named = [*as_list(occasion), alternative, *(base if isinstance(base, Mapping) else ())]
+    numbers = [name for name in [chosen, *as_list(features)] if name not in named]
+    options = FileOptions.pop_from(keywords)
+    frame = frame_or_file(frame, [[name] for name in named], numbers, options)
     table = Table(frame, "the choice table")
     return _fit(choice_table(table, occasion, alternative, chosen, features, base), keywords)
 
@@ -73,10 +74,10 @@ def fit_comparisons(
     >>> fit_comparisons(games, "won", "lost").summary("coefficients")["mode"].round(1).to_dict()
     {'bea': 1.1}
     """
-    if isinstance(frame, str | os.PathLike):
-        frame = read_table(frame, [[first, second, *as_list(winner)]], as_list(wins))
-    if isinstance(features, str | os.PathLike):
-        features = read_table(features, [["item"]], None)
+    options = FileOptions.pop_from(keywords)
+    frame = frame_or_file(frame, [[first, second, *as_list(winner)]], as_list(wins), options)
+    # `sheet` is that of the comparisons.
+    features = frame_or_file(features, [["item"]], None, replace(options, sheet=None))
     table = Table(frame, "the comparisons")
     problem = comparison_table(table, first, second, wins, winner, features, base, advantage)
     return _fit(problem, keywords)

@@ -1,6 +1,5 @@
 """The MDP that users build, solve and simulate."""
 
-import os
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
@@ -8,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from bayes_irl.errors import InputError
-from bayes_irl.front.readers import read_dynamics
+from bayes_irl.front.readers import read_transitions
+from bayes_irl.front.tables import FileOptions
 from bayes_irl.numerics.bellman import solve_bellman
 from bayes_irl.numerics.process import Process
 from bayes_irl.problem.demonstrations import Demonstrations, require_demonstrations
@@ -18,7 +18,7 @@ from bayes_irl.problem.labels import show
 from bayes_irl.problem.mdp import DecisionProblem, available_mask, terminal_mask
 from bayes_irl.problem.simulation import simulate_log
 from bayes_irl.problem.support import check_within_support, logged_labels, read_support
-from bayes_irl.problem.table import Columns, Table
+from bayes_irl.problem.table import Columns, Table, as_list
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +86,7 @@ class MDP(DecisionProblem):
         """Dynamics from a frame or file with a row for each move. Takes `MDP`'s other keywords.
 
         A pair with no rows is unavailable. Labels are sorted unless `states` or `actions` says
-        otherwise.
+        otherwise. A file may need `sheet`, `decimal` or `encoding`, as in `read_demonstrations`.
 
         >>> import pandas as pd
         >>> rows = [("on", "wait", "on", 0.9), ("on", "wait", "off", 0.1), ("on", "stop", "off", 1)]
@@ -94,8 +94,8 @@ class MDP(DecisionProblem):
         >>> MDP.from_table(table, discount=1, terminal=["off"])
         MDP(2 states (1 terminal), 2 actions, discount 1, temperature 1)
         """
-        if isinstance(frame, str | os.PathLike):
-            frame = read_dynamics(frame, state, action, next_state, probability)
+        options = FileOptions.pop_from(keywords)
+        frame = read_transitions(frame, state, action, next_state, [probability], options)
         table = Table(frame, "the dynamics table")
         labels = keywords.pop("states", None), keywords.pop("actions", None)
         moves = read_moves(table, state, action, next_state, probability, *labels)
@@ -132,7 +132,7 @@ class MDP(DecisionProblem):
 
         `prior` is the weight of the Dirichlet prior on each pair's next state, in logged moves.
         `support` says which moves are possible: booleans (S, A, S), a sparse matrix (S*A, S), a
-        table with the columns state, action and next_state, or an MDP. Takes `MDP`'s other
+        table or file with the columns state, action and next_state, or an MDP. Takes `MDP`'s other
         keywords. A state where the log merely stops is not terminal unless `terminal` lists it.
 
         >>> import pandas as pd
@@ -150,6 +150,9 @@ class MDP(DecisionProblem):
             inherited = ("states", "actions", "terminal", "coordinates", "temperature")
             keywords = {name: getattr(support, name) for name in inherited} | keywords
             support = support.transitions
+        parts = [*as_list(demos.columns["state"]), "state"]
+        later, options = [f"next_{name}" for name in parts], FileOptions.pop_from(keywords)
+        support = read_transitions(support, parts, "action", later, ["probability"], options)
         labels = keywords.pop("states", None), keywords.pop("actions", None)
         terminal = keywords.pop("terminal", demos.terminal)
         moves = None if support is None else read_support(support, demos, *labels)

@@ -2,7 +2,6 @@
 
 import re
 import tomllib
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,18 +11,19 @@ import pandas as pd
 
 from bayes_irl import datasets
 from bayes_irl.errors import InputError
+from bayes_irl.front.feature_files import features_in_file
 from bayes_irl.front.mdp import MDP
 from bayes_irl.front.model_continuous import read_continuous
-from bayes_irl.front.model_schema import FILE, NUMBER, check_keys, check_model
-from bayes_irl.front.readers import read_demonstrations, read_dynamics
-from bayes_irl.front.tables import FileOptions, read_table, read_text
+from bayes_irl.front.model_schema import NUMBER, check_keys, check_model
+from bayes_irl.front.readers import read_demonstrations, read_transitions
+from bayes_irl.front.tables import FileOptions, read_text
 from bayes_irl.inference.priors import Residual
 from bayes_irl.problem.arguments import as_path
 from bayes_irl.problem.continuous import ContinuousMDP
 from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.problem.dynamics_table import read_moves
-from bayes_irl.problem.features import Features, align_features, indicator_features
-from bayes_irl.problem.labels import listing, show
+from bayes_irl.problem.features import Features, align_features
+from bayes_irl.problem.labels import show
 from bayes_irl.problem.table import Table, as_list, header_key
 from bayes_irl.problem.terms import Term
 
@@ -80,11 +80,6 @@ def _read_data(model: dict[str, Any]) -> tuple[Demonstrations, MDP | ContinuousM
     return demos, mdp, _read_features(model["features"], log, mdp) if "features" in model else None
 
 
-def _pop_file(section: dict[str, Any]) -> tuple[Path, FileOptions]:
-    given = {key: section.pop(key) for key in FILE if key in section}
-    return given.pop("file"), FileOptions(**given)
-
-
 def _read_mdp(section: dict[str, Any], demos: Demonstrations, parts: list[str]) -> MDP:
     for key in section.keys() & {"states", "actions", "terminal"}:
         section[key] = [tuple(x) if isinstance(x, list) else x for x in section[key]]
@@ -94,8 +89,8 @@ def _read_mdp(section: dict[str, Any], demos: Demonstrations, parts: list[str]) 
     state = as_list(section.pop("state", parts if len(parts) > 1 else "state"))
     later = as_list(section.pop("next_state", [f"next_{name}" for name in state]))
     action, probability = section.pop("action", "action"), section.pop("probability", "probability")
-    path, options = _pop_file(section)
-    frame = read_dynamics(path, state, action, later, probability, options)
+    path, options = section.pop("file"), FileOptions.pop_from(section)
+    frame = read_transitions(path, state, action, later, [probability], options)
     columns = {"state": state, "action": action, "next_state": later}
     if not is_estimated:
         return MDP.from_table(frame, probability=probability, **columns, **section)
@@ -110,59 +105,12 @@ def _read_mdp(section: dict[str, Any], demos: Demonstrations, parts: list[str]) 
 
 
 def _read_features(section: dict[str, Any], log: dict[str, Any], mdp: MDP) -> Features:
-    """The key columns are called as the section says, or as in the log, or `state` and `action`."""
-    candidates = {
-        role: [as_list(section[role])] if role in section else [as_list(log[role]), [role]]
-        for role in ("state", "action")
-    }
-    categorical = section.get("categorical", {})
-    possible = [name for options in candidates.values() for names in options for name in names]
-    path, options = _pop_file(section)
-    labels = [[name] for name in [*possible, *categorical]]
-    table = Table(read_table(path, labels, section.get("columns"), options), str(path))
-    keys = {}
-    for role, choices in candidates.items():
-        found = [names for names in choices if role in section or all(map(table.has, names))]
-        if found:
-            keys[role] = table.columns(found[0], f"features.{role}")
-    if not keys:
-        raise InputError(
-            f"{path} has no column for the state or the action. Its columns are "
-            f"{listing(table.frame.columns, 30)}. Name the right ones in [features]."
-        )
-    columns = [column for group in keys.values() for column in group]
-    if not len(table):
-        raise InputError(f"{path} has no rows. Give one for each state, action or pair.")
-    table.check_labels(columns)
-    index = pd.MultiIndex.from_arrays(columns)
-    if len(columns) == 1:
-        index = index.get_level_values(0).rename(next(iter(keys)))
-    taken = {header_key(name) for name in [*(column.name for column in columns), *categorical]}
-    rest = [name for name in table.frame.columns if header_key(name) not in taken]
-    if "columns" not in section:
-        rest = [name for name in rest if _holds_numbers(table, name)]
-    features = {
-        name: pd.Series(table.numbers(table.column(name, "features.columns"), blanks=True), index)
-        for name in section.get("columns", rest)
-    }
-    for name, base in categorical.items():
-        column = table.column(name, "features.categorical")
-        features |= indicator_features(column.set_axis(index), base)
+    path, options = section.pop("file"), FileOptions.pop_from(section)
+    features = features_in_file(path, log, options, **section)
     try:
         return align_features(features, mdp)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-
-
-def _holds_numbers(table: Table, name: str) -> bool:
-    if pd.to_numeric(table.column(name, "features"), errors="coerce").notna().any():
-        return True
-    warnings.warn(
-        f"{table.source}: column {show(name)} holds no numbers, so it is not a feature. To use it, "
-        "name it in `categorical`; to leave it out quietly, list the others in `columns`.",
-        stacklevel=2,
-    )
-    return False
 
 
 def _priors(section: dict[str, Any], names: pd.Index) -> dict[str, Any]:

@@ -10,8 +10,11 @@ import pandas as pd
 from bayes_irl.decisions.pro_rl import Rows, Solution, solve_pro_rl
 from bayes_irl.errors import FitWarning, InputError
 from bayes_irl.front import pro_rl_inputs as inputs
+from bayes_irl.front.readers import read_transitions
+from bayes_irl.front.tables import FileOptions
+from bayes_irl.problem.dynamics_table import table_labels
 from bayes_irl.problem.labels import distinct_labels, listing, locate
-from bayes_irl.problem.table import Columns, Table, stack
+from bayes_irl.problem.table import Columns, Table, as_list, stack
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,11 +89,14 @@ def pro_rl(
     reward: Any = "reward",
     next_state: Columns = "next_state",
     count: Any = None,
+    sheet: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
 ) -> ProRLResult:
     """A better policy from logged rewards and moves, kept close to what the logs cover.
 
     Args:
-        frame: A pandas, Polars, Arrow, DuckDB or Dask table with a row for each step.
+        frame: A pandas, Polars, Arrow, DuckDB or Dask table, or a file, with a row for each step.
         initial_states: The first state of each episode, or a dict of states to probabilities.
         discount: From 0 to 1. A discount of 1 needs `terminal`.
         regularization: The price of departing from the logs, in units of reward a step.
@@ -110,6 +116,7 @@ def pro_rl(
         states, actions: The labels, in the order wanted. By default those logged, sorted.
         state, action, reward, next_state: Column names.
         count: The column that says how many steps each row stands for.
+        sheet, decimal, encoding: For a file, as in `read_demonstrations`.
 
     Returns:
         `.policy` (S, A), `.ratio` (S, A), `.value` (S,), the certificate `.gap` in the reward's
@@ -121,13 +128,12 @@ def pro_rl(
     >>> result.policy.round(3)
     array([[0.25, 0.75]])
     """
+    options = FileOptions(sheet, decimal, encoding)
+    frame = read_transitions(frame, state, action, next_state, [reward, *as_list(count)], options)
     table = Table(frame, "the log")
     now, later = table.columns(state, "state"), table.columns(next_state, "next_state")
     chosen, rewards = table.columns(action, "action"), table.column(reward, "reward")
-    weight = np.ones(len(table))
-    if count is not None:
-        weight = table.numbers(counts := table.column(count, "count"))
-        table.refuse(weight < 0, counts, "A count cannot be negative.")
+    weight = np.ones(len(table)) if count is None else table.counts(table.column(count, "count"))
     if not weight.any():
         raise InputError(f"{table.source} is empty. Give a row for each logged step.")
     for column in later:
@@ -137,12 +143,10 @@ def pro_rl(
     both = stack(now, later)
     first, first_weight = inputs.read_initial(initial_states)
     if states is None:
-        states = inputs.with_initial(inputs.logged_labels(both, "state"), first)
+        states = inputs.with_initial(table_labels(both, None, "state"), first)
     problem = inputs.label_holder(
         distinct_labels(states, "states"),
-        inputs.logged_labels(chosen, "action")
-        if actions is None
-        else distinct_labels(actions, "actions"),
+        table_labels(chosen, actions, "action"),
         terminal,
         available,
     )

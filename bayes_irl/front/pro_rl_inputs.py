@@ -12,23 +12,11 @@ from bayes_irl.decisions.pro_rl import Regularizer, Rows
 from bayes_irl.errors import FitWarning, InputError
 from bayes_irl.problem.alignment import align
 from bayes_irl.problem.features import align_features
-from bayes_irl.problem.labels import (
-    as_index,
-    factorize,
-    listing,
-    match,
-    merge_spellings,
-    show,
-)
+from bayes_irl.problem.labels import as_index, factorize, listing, match, show
 from bayes_irl.problem.limits import check_size
 from bayes_irl.problem.mdp import DecisionProblem
 from bayes_irl.problem.table import Table, to_pandas
 from bayes_irl.problem.transitions import real_array
-
-
-def logged_labels(columns: list[pd.Series], kind: str) -> pd.Index:
-    codes, labels = factorize(columns)
-    return merge_spellings(labels, np.bincount(codes), kind)
 
 
 def label_holder(
@@ -58,6 +46,14 @@ def read_initial(initial: Any) -> tuple[pd.Index, np.ndarray]:
             initial = [initial]
         labels = as_index(initial)
         weight = np.ones(len(labels))
+        # Such a vector would pass for states: [1.0, 0.0, 0.0] for one start in 1, and two in 0.
+        is_chance = labels.dtype.kind == "f" and len(labels) > 2 and labels.min() == 0
+        if is_chance and np.isclose(np.sum(labels.to_numpy()), 1):
+            raise InputError(
+                "initial_states looks like a probability for each state, but it lists each "
+                "episode's first state. Pass a dict of states to probabilities, such as "
+                "dict(enumerate(vector))."
+            )
     if not (np.isfinite(weight).all() and (weight >= 0).all() and weight.any()):
         raise InputError(
             "initial_states must list at least one state, or map states to probabilities "

@@ -1,5 +1,6 @@
 """Reading a log from a file."""
 
+import warnings
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -7,18 +8,17 @@ from typing import Any
 
 import pandas as pd
 
-from bayes_irl.front.cells import CellReader, tidy
-from bayes_irl.front.tables import FileOptions, is_parquet, read_table, reading
+from bayes_irl.front.cells import MAYBE_MISSING
+from bayes_irl.front.tables import FileOptions, frame_or_file, is_parquet, read_table, reading
 from bayes_irl.problem.arguments import as_path
 from bayes_irl.problem.demonstrations import Demonstrations
+from bayes_irl.problem.labels import show
 from bayes_irl.problem.log import LogColumns
 from bayes_irl.problem.table import Columns, Table, as_list, find_column
 
 # A Parquet log with more rows is reduced to counts without being loaded.
 MOST_ROWS_LOADED = 2_000_000
 ENGINE_MEMORY = "1GB"
-# How R and databases write a missing value. Each may just as well be a name.
-MAYBE_MISSING = ["NA", "N/A", "n/a", "NULL", "null"]
 
 
 def read_demonstrations(
@@ -71,18 +71,18 @@ def read_demonstrations(
     return _without_missing_markers(frame, columns)
 
 
-def read_dynamics(
-    path: Any,
+def read_transitions(
+    source: Any,
     state: Columns,
     action: Columns,
     next_state: Columns,
-    probability: Any,
-    options: FileOptions | None = None,
-) -> pd.DataFrame:
+    numbers: list[Any],
+    options: FileOptions,
+) -> Any:
     """A table of moves, in which a state is typed alike in both of its columns."""
     states = zip(as_list(state), as_list(next_state), strict=False)
     labels = [*map(list, states), *([name] for name in as_list(action))]
-    return read_table(path, labels, [probability], options)
+    return frame_or_file(source, labels, numbers, options)
 
 
 def _unify_episode_spellings(table: Table, columns: LogColumns) -> None:
@@ -106,7 +106,7 @@ def _unify_episode_spellings(table: Table, columns: LogColumns) -> None:
 
 
 def _without_missing_markers(frame: pd.DataFrame, columns: LogColumns) -> Demonstrations:
-    """Read "NA" and the like as a blank where the log shows that it is not a name.
+    """Among text, read "NA" and the like as a blank where the log shows that it is not a name.
 
     That is a next state which is never a state, and an action which never leads anywhere.
     """
@@ -118,27 +118,25 @@ def _without_missing_markers(frame: pd.DataFrame, columns: LogColumns) -> Demons
 
     for now, later in zip(headers("state"), headers("next_state"), strict=False):
         is_marker = frame[later].isin(MAYBE_MISSING) & ~frame[later].isin(frame[now].unique())
-        if is_marker.any():
-            frame[[now, later]] = _retyped(
-                frame[[now]].assign(**{later: frame[later].mask(is_marker)})
-            )
+        frame[later] = frame[later].mask(is_marker)
     demos = Demonstrations(frame, **asdict(columns))
     markers = [name for name in demos.actions if name in MAYBE_MISSING]
-    if not markers or (columns.step is None and columns.next_state is None):
-        return demos
-    moves = demos.transition_counts(demos.states, demos.actions).sum(axis=1)
-    leads = moves.reshape(len(demos.states), -1).sum(axis=0)
-    unused = [name for name in markers if not leads[demos.actions.get_loc(name)]]
-    action = headers("action")
-    frame[action] = _retyped(frame[action].mask(frame[action].isin(unused)))
-    return Demonstrations(frame, **asdict(columns))
-
-
-def _retyped(labels: pd.DataFrame) -> pd.DataFrame:
-    """Label columns that may have turned out to be numbers, now that a marker is gone."""
-    text = pd.DataFrame({name: tidy(labels[name]) for name in labels})
-    text.attrs = labels.attrs
-    return pd.concat(CellReader(text, ",", ".").labels([text[name] for name in text]), axis=1)
+    if markers and (columns.step is not None or columns.next_state is not None):
+        moves = demos.transition_counts(demos.states, demos.actions).sum(axis=1)
+        leads = moves.reshape(len(demos.states), -1).sum(axis=0)
+        unused = [name for name in markers if not leads[demos.actions.get_loc(name)]]
+        action = headers("action")
+        frame[action] = frame[action].mask(frame[action].isin(unused))
+        demos = Demonstrations(frame, **asdict(columns))
+    for header in headers("state") + headers("action"):
+        if (is_marker := frame[header].isin(MAYBE_MISSING)).any():
+            warnings.warn(
+                f"{source}, row {is_marker.idxmax()}: column {show(header)} holds "
+                f"{show(frame[header][is_marker].iloc[0])}, which is read as a name. If it stands "
+                "for a missing value, fill it in or remove the row.",
+                stacklevel=3,
+            )
+    return demos
 
 
 def _count_rows(path: Path) -> int:

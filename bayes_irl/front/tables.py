@@ -2,14 +2,15 @@
 
 import gzip
 import io
+import os
 import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
@@ -22,7 +23,7 @@ from bayes_irl.problem.table import find_column, header_key
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 DELIMITERS = ",;\t|"
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls")
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 HEADER_SEARCH_ROWS = 200
 # Room for delimiters that trail a row but not the header.
 SPARE_CELLS = 8
@@ -35,6 +36,10 @@ class FileOptions:
     sheet: str | None = None
     decimal: str | None = None
     encoding: str | None = None
+
+    @classmethod
+    def pop_from(cls, keywords: dict[str, Any]) -> Self:
+        return cls(*(keywords.pop(field.name, None) for field in fields(cls)))
 
 
 @contextmanager
@@ -68,12 +73,26 @@ def read_text(path: Path, encoding: str | None = None) -> str:
             found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)
             encoding = found["encoding"]
         if encoding is None:
-            raise InputError(f"{path} is not text. Save it as UTF-8, or correct its extension.")
+            raise InputError(
+                f"{path} is not text. Save it as UTF-8, or correct its extension. A table from "
+                "Stata, SAS or SPSS can be read with pandas, and passed as a frame."
+            )
         return data.decode(encoding)
 
 
 def _check_bytes(size: int, path: Path) -> None:
     check_size(size, "bytes of text or workbook", str(path), "Convert it to Parquet.")
+
+
+def frame_or_file(
+    source: Any,
+    labels: Sequence[Sequence[Any]],
+    numbers: Sequence[Any] | None,
+    options: FileOptions,
+) -> Any:
+    """The table in a file, as `read_table` gives it, or else `source` as it is."""
+    is_path = isinstance(source, str | os.PathLike)
+    return read_table(source, labels, numbers, options) if is_path else source
 
 
 def read_table(

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_irl.errors import InputError
-from bayes_irl.problem.labels import as_index, locate, match, nearest, show
+from bayes_irl.problem.labels import as_index, listing, locate, match, nearest, show
 from bayes_irl.problem.table import header_key
 from bayes_irl.problem.transitions import real_array
 
@@ -76,6 +76,11 @@ def _lists_actions(index: pd.Index, states: pd.Index, actions: pd.Index, name: s
         raise InputError(
             f"{name}: unknown state or action {show(index[0])}. The nearest states are "
             f"{nearest(index[0], states)}, and the nearest actions {nearest(index[0], actions)}."
+        )
+    if as_actions == as_states == len(index) < len(states) and len(actions) > 1:
+        raise InputError(
+            f"{name}: {listing(index)} may be states or actions. Say which with a Series whose "
+            'index is named, as in pd.Series({...}).rename_axis("state") or .rename_axis("action").'
         )
     return bool(as_actions > as_states)
 

@@ -74,7 +74,7 @@ def choice_table(
             f"{counts[state[row]].sum():g} chosen alternatives. Mark exactly one; if choosing none "
             "was possible, add a row for that."
         )
-    columns = _feature_columns(table, as_list(features), base, always_categorical=alternative)
+    columns = _feature_columns(table, as_list(features), base, alternative)
     check_size(counts.size * len(columns), "array entries", table.source, "Use fewer features.")
     arrays = {name: spread(values) for name, values in columns.items()}
     return OneShot(states, actions, spread(None) > 0, counts, arrays)
@@ -151,17 +151,13 @@ def _item_features(table: Table, names: pd.Index, base: Any) -> dict[Any, np.nda
 
 
 def _feature_columns(
-    table: Table, names: list[Any], base: Any, always_categorical: Any = None
+    table: Table, names: list[Any], base: Any, alternative: Any = None
 ) -> dict[Any, np.ndarray]:
     """A value for each row: numeric columns as they are, and indicators for the others."""
     if not names:
         raise InputError(f"`features` must name some of {listing(table.frame.columns, 30)}.")
-    bases = dict(base) if isinstance(base, Mapping) else {}
-    if base is not None and not isinstance(base, Mapping) and always_categorical in names:
-        bases = {always_categorical: base}
-    if (base is not None and not isinstance(base, Mapping) and not bases) or bases.keys() - set(
-        names
-    ):
+    bases = {} if base is None else base if isinstance(base, Mapping) else {alternative: base}
+    if bases.keys() - set(names):
         raise InputError(f"base must map some of the columns {listing(names)} to a category.")
     features: dict[Any, np.ndarray] = {}
     for name in names:
@@ -170,7 +166,7 @@ def _feature_columns(
         is_text = column.dtype.kind == "O" and (
             column.dtype == "category" or pd.to_numeric(column, errors="coerce").isna().all()
         )
-        if is_text or name == always_categorical or name in bases:
+        if is_text or name == alternative or name in bases:
             table.check_labels([column])
             flags = indicator_features(column, bases.get(name))
             features |= {key: values.to_numpy() for key, values in flags.items()}

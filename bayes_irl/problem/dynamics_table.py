@@ -54,8 +54,8 @@ def read_moves(
         table.refuse((weights < 0) | (weights > 1 + 1e-9), column, "It must be from 0 to 1.")
     both = stack(now, later)
     later = [column[len(table) :] for column in both]
-    states = _labels(both, states, "state")
-    actions = _labels(chosen, actions, "action")
+    states = table_labels(both, states, "state")
+    actions = table_labels(chosen, actions, "action")
     shape = (len(states) * len(actions), len(states))
     check_size(shape[0], "state-action pairs", table.source, "Use coarser states.")
     pairs = table.positions(now, states, "state") * len(actions)
@@ -64,7 +64,8 @@ def read_moves(
     return Moves(states, actions, sparse.csr_array((weights, entries), shape=shape))
 
 
-def _labels(columns: list[pd.Series], given: Any, kind: str) -> pd.Index:
+def table_labels(columns: list[pd.Series], given: Any, kind: str) -> pd.Index:
+    """The labels given, or else those in the columns."""
     if given is not None:
         return distinct_labels(given, f"{kind}s")
     codes, labels = factorize(columns)

@@ -54,7 +54,8 @@ def align_features(features: Any, mdp: DecisionProblem) -> Features:
     elif not isinstance(features, Mapping):
         raise InputError(
             'features must map names to features, as in {"cost": array}, or be a table with a '
-            f"column for each feature, not {type(features).__name__}."
+            f"column for each feature, not {type(features).__name__}. Read a file with "
+            "`read_features(path)`."
         )
     names = distinct_labels(list(features), "features").to_flat_index()
     check_size(mdp.available.size * len(names), "array entries", "features", "Use fewer features.")
@@ -75,8 +76,8 @@ def _keyed_columns(table: Table, mdp: DecisionProblem) -> dict[Any, pd.Series]:
         index = as_index(pd.concat(columns, axis=1))
     if not keys and isinstance(index, pd.RangeIndex) and not index.equals(mdp.states):
         raise InputError(
-            f"{table.source} does not say which state each row is for. Add a column 'state' or "
-            f"'action' or both, or put the labels in the index. Its columns are "
+            f"{table.source} does not say which state each row is for. Call the key columns "
+            "'state' and 'action', or put them in the index with `set_index`. Its columns are "
             f"{listing(table.frame.columns)}."
         )
     used = set(map(header_key, keys))

@@ -164,7 +164,8 @@ def nearest(label: Any, known: Sequence[Any] | pd.Index) -> str:
 def unknown_label(label: Any, known: pd.Index, kind: str, where: str) -> InputError:
     return InputError(
         f"{where}: unknown {kind} {show(label)}. The nearest valid ones are "
-        f"{nearest(label, known)}. Correct it, or add it to the problem's {kind}s."
+        f"{nearest(label, known)}. Correct it"
+        + (f", or add it to the problem's {kind}s." if kind in ("state", "action") else ".")
     )
 
 

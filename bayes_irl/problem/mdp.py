@@ -213,7 +213,9 @@ def terminal_mask(terminal: Any, states: pd.Index) -> np.ndarray:
     if isinstance(terminal, str) or not np.iterable(terminal) or (is_tuple and states.nlevels > 1):
         terminal = [terminal]
     labels = as_index(terminal)
-    if labels.dtype == bool and len(labels) == len(states):
+    # Zeros and ones for every state are a mask too, and not the states 0 and 1 over and over.
+    is_mask = labels.dtype == bool or (labels.has_duplicates and set(labels) == {0, 1})
+    if is_mask and len(labels) == len(states):
         flagged = isinstance(terminal, pd.Series)
         mask[locate(terminal.index, states, "state", "terminal") if flagged else ...] = labels
     elif len(labels):

@@ -1,5 +1,6 @@
 """A user's table, with its columns found by name and its faults reported by row."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Hashable, Sequence
@@ -65,9 +66,11 @@ def to_pandas(frame: Any, source: str) -> pd.DataFrame:
     if isinstance(wrapped, narwhals.LazyFrame):
         wrapped = wrapped.collect()
     if not isinstance(wrapped, narwhals.DataFrame):
+        is_path = isinstance(frame, str | os.PathLike)
+        remedy = "Read a file with read_demonstrations." if is_path else "Use pandas.DataFrame."
         raise InputError(
             f"{source} must be a data frame (pandas, Polars, Arrow, DuckDB or Dask), not "
-            f"{type(frame).__name__}. A log in a file is read by read_demonstrations."
+            f"{type(frame).__name__}. {remedy}"
         )
     # Whole numbers stay exact even where a column has blanks.
     return wrapped.to_arrow().to_pandas(integer_object_nulls=True)

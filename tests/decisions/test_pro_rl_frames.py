@@ -146,3 +146,9 @@ def test_a_linear_program_too_large_to_factorise_is_refused():
     log = pd.DataFrame({"state": state, "action": 0, "reward": 0, "next_state": next_state})
     with pytest.raises(birl.InputError, match="positive regularization"):
         birl.pro_rl(log, state, 0.9, regularization=0)
+
+
+def test_a_vector_of_probabilities_is_not_taken_for_first_states():
+    log = LOG.replace({"sick": 0, "mild": 1, "home": 2})
+    with pytest.raises(birl.InputError, match="looks like a probability for each state"):
+        run(log, np.array([1.0, 0.0, 0.0]), terminal=[2])

@@ -88,3 +88,13 @@ def test_bad_choice_tables_are_refused(changes, message):
 def test_bad_comparisons_are_refused(changes, message):
     with pytest.raises(birl.InputError, match=message):
         birl.fit_comparisons(GAMES.assign(**changes), "home", "away", winner="winner")
+
+
+@pytest.mark.filterwarnings("ignore::bayes_irl.FitWarning")
+@pytest.mark.parametrize("base", [None, {"wifi": "yes"}])
+def test_yes_and_no_beside_other_words_are_categories(tmp_path, base):
+    trips = TRIPS.assign(wifi=["yes", "no", "paid", "yes"])
+    trips.to_csv(path := tmp_path / "trips.csv", encoding="cp1252")
+    expected = modes(birl.fit_choices(trips, features="wifi", base=base))
+    found = modes(birl.fit_choices(path, features="wifi", base=base, encoding="cp1252"))
+    pd.testing.assert_series_equal(found, expected)

@@ -109,3 +109,15 @@ def test_a_fitted_policy_is_simulated_by_its_labels():
     always_go = birl.fit_policy(mdp.simulate([[1, 0]], 20, 20), mdp, penalty=0)
     reordered = birl.MDP(P[:, ::-1], 0.9, actions=["stop", "go"])
     assert reordered.simulate(always_go, 5, 5).actions.tolist() == ["go"]
+
+
+def test_labels_that_may_be_states_or_actions_must_say_which():
+    mdp, toll = birl.MDP(P, 0.9), pd.Series({0: 0.0, 1: -1.0})
+    with pytest.raises(birl.InputError, match="0, 1 may be states or actions"):
+        mdp.solve(toll)
+    assert mdp.pair_array(toll.rename_axis("action"), "toll").tolist() == [[0, -1]] * 4
+
+
+def test_terminal_flags_may_be_zeros_and_ones():
+    assert birl.MDP(P, 0.9, terminal=[0, 0, 0, 1]).terminal.tolist() == [3]
+    assert birl.MDP(P, 0.9, terminal=[0, 1]).terminal.tolist() == [0, 1]

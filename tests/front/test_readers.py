@@ -107,13 +107,39 @@ def test_a_large_parquet_file_is_reduced_to_the_same_counts(sample, tmp_path, mo
     np.testing.assert_array_equal(loaded.counts(first), reduced.counts(second))
 
 
-@pytest.mark.parametrize(
-    "names", [["007", "7"], ["1", "NA"], ["1.1", "1.10"], ["12e3", "5"], ["None", "null"]]
-)
+@pytest.mark.parametrize("names", [["007", "7"], ["1.1", "1.10"], ["12e3", "5"], ["None", "nil"]])
 def test_names_that_look_like_something_else_are_kept(saved, names):
     path = saved("state,action,next_state\n{0},go,{1}\n{1},go,{0}".format(*names))
     demos = birl.read_demonstrations(path, next_state="next_state")
     assert birl.MDP.estimate(demos, 0.9).states.tolist() == names
+
+
+@pytest.mark.parametrize("marker", ["NA", ".", "NULL", "#VALUE!"])
+@pytest.mark.parametrize("row", ["2,{},1", "2,5,{}"])
+def test_a_missing_value_among_numbers_is_no_label(saved, marker, row):
+    path = saved(f"t,state,action\n1,4,0\n{row.format(marker)}\n3,4,1")
+    with pytest.raises(birl.InputError, match="row 3: .* blank"):
+        birl.read_demonstrations(path, step="t")
+
+
+def test_a_possible_missing_value_among_names_is_kept_aloud(saved):
+    with pytest.warns(UserWarning, match="row 3: column 'state' holds 'NA', which is read as a"):
+        demos = birl.read_demonstrations(saved("state,action\nEU,go\nNA,go"))
+    assert demos.states.tolist() == ["EU", "NA"]
+
+
+def test_every_table_takes_the_options_that_its_messages_ask_for(saved):
+    path = saved("state;action;next_state;probability;reward\na;go;a;1,000;1,000\na;no;a;1;0")
+    with pytest.raises(birl.InputError, match="give the decimal mark"):
+        birl.MDP.from_table(path, 0.9)
+    mdp = birl.MDP.from_table(path, 0.9, decimal=",")
+    assert mdp.transitions.data.tolist() == [1, 1]
+    demos = birl.read_demonstrations(path, next_state="next_state")
+    assert birl.MDP.estimate(demos, 0.9, support=path, decimal=",").available.all()
+    features = birl.read_features(path, columns="reward", decimal=",")
+    assert mdp.pair_array(features["reward"], "reward").tolist() == [[1, 0]]
+    result = birl.pro_rl(path, ["a"], 0.9, regularization=1, cloning_share=0, decimal=",")
+    np.testing.assert_allclose(result.policy, [[0.75, 0.25]], atol=1e-6)
 
 
 def test_r_style_missing_values_at_the_end_of_an_episode(saved):

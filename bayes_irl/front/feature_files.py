@@ -1,0 +1,108 @@
+"""Reading features from a file."""
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bayes_irl.errors import InputError
+from bayes_irl.front.tables import FileOptions, read_table
+from bayes_irl.problem.features import indicator_features
+from bayes_irl.problem.labels import listing, show
+from bayes_irl.problem.table import Columns, Table, as_list, header_key
+
+
+def read_features(
+    path: str | Path,
+    state: Columns = None,
+    action: Columns = None,
+    *,
+    columns: Columns = None,
+    categorical: Mapping[Any, Any] | None = None,
+    sheet: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+) -> dict[Any, pd.Series]:
+    """Features for `fit`, from a file with a row for each state, action or pair.
+
+    `state` and `action` name its key columns, if they are not so called. `columns` lists the
+    numeric features, by default every other column that holds numbers. `categorical` maps columns
+    to their base category, and gives an indicator for each of the others. `sheet`, `decimal` and
+    `encoding` are as in `read_demonstrations`.
+
+    >>> path = getfixture("tmp_path") / "features.csv"
+    >>> _ = path.write_text("Wear;Cost;Depot\\nnew;0,5;north\\nworn;1,5;south")
+    >>> features = read_features(path, "wear", categorical={"depot": "north"})
+    >>> {name: feature.tolist() for name, feature in features.items()}
+    {'Cost': [0.5, 1.5], 'depot=south': [0.0, 1.0]}
+    """
+    options = FileOptions(sheet, decimal, encoding)
+    return features_in_file(path, {}, options, state, action, columns, categorical)
+
+
+def features_in_file(
+    path: str | Path,
+    log: Mapping[str, Any],
+    options: FileOptions,
+    state: Columns = None,
+    action: Columns = None,
+    columns: Columns = None,
+    categorical: Mapping[Any, Any] | None = None,
+) -> dict[Any, pd.Series]:
+    """`read_features`, where a key that is not named may also be called as it is in the `log`."""
+    named, categorical = {"state": state, "action": action}, categorical or {}
+    if not isinstance(categorical, Mapping):
+        raise InputError('categorical must map columns to their base, as in {"terrain": "grass"}.')
+    candidates = {
+        role: [as_list(log.get(role, role)), [role]] if names is None else [as_list(names)]
+        for role, names in named.items()
+    }
+    possible = [name for choices in candidates.values() for names in choices for name in names]
+    labels = [[name] for name in [*possible, *categorical]]
+    numbers = None if columns is None else as_list(columns)
+    table = Table(read_table(path, labels, numbers, options), str(path))
+    keys = {}
+    for role, choices in candidates.items():
+        found = [names for names in choices if named[role] or all(map(table.has, names))]
+        if found:
+            keys[role] = table.columns(found[0], role)
+    index = _key_index(table, keys)
+    if numbers is None:
+        taken = [*(column.name for group in keys.values() for column in group), *categorical]
+        rest = [name for name in table.frame if header_key(name) not in map(header_key, taken)]
+        numbers = [name for name in rest if _holds_numbers(table, name)]
+    features = {
+        name: pd.Series(table.numbers(table.column(name, "columns"), blanks=True), index)
+        for name in numbers
+    }
+    for name, base in categorical.items():
+        features |= indicator_features(table.column(name, "categorical").set_axis(index), base)
+    return features
+
+
+def _key_index(table: Table, keys: dict[str, list[pd.Series]]) -> pd.Index:
+    if not keys:
+        raise InputError(
+            f"{table.source} has no column for the state or the action. Its columns are "
+            f"{listing(table.frame.columns, 30)}. Name the right ones in `state` and `action`."
+        )
+    if not len(table):
+        raise InputError(f"{table.source} has no rows. Give one for each state, action or pair.")
+    columns = [column for group in keys.values() for column in group]
+    table.check_labels(columns)
+    if len(columns) == 1:
+        return pd.Index(columns[0], name=next(iter(keys)))
+    return pd.MultiIndex.from_arrays(columns)
+
+
+def _holds_numbers(table: Table, name: str) -> bool:
+    if pd.to_numeric(table.column(name, "features"), errors="coerce").notna().any():
+        return True
+    warnings.warn(
+        f"{table.source}: column {show(name)} holds no numbers, so it is not a feature. To use it, "
+        "name it in `categorical`; to leave it out quietly, list the others in `columns`.",
+        stacklevel=2,
+    )
+    return False
