@@ -64,8 +64,9 @@ class Examining:
         """Tests of the model's assumptions: whether each `passed`, and its `finding` in words.
 
         The rows are "features" (is one missing?), "frequencies" (does the model reproduce each
-        state's choices?) and "repeats" (do choices depend on more than the state?). A test that
-        the fit cannot support, such as "repeats" for a log without steps, is left out.
+        state's choices, or each region's if states are continuous?) and "repeats" (do choices
+        depend on more than the state?). A test that the fit cannot support, such as "repeats" for
+        a log without steps, is left out.
         """
         return self._checks.table()
 
@@ -124,8 +125,9 @@ class Examining:
         """A weighted sum `of` the "coefficients", the "reward" or the "policy", with its band.
 
         `weights` maps features, or else (state, action) pairs, to numbers, or is an array (K,) or
-        (S, A). `identified_by` is "data" or "prior", and `note` says why. A contrast of rewards
-        adds `sd_floor`, the sd that no data can remove.
+        (S, A). A continuous state is a number or a tuple of them. `identified_by` is "data" or
+        "prior", and `note` says why. A contrast of rewards adds `sd_floor`, the sd that no data
+        can remove.
         """
         return self._contrasts.contrast(weights, of, prob)
 

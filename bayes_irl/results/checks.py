@@ -18,8 +18,6 @@ from bayes_irl.results.wording import number, percent
 STRONG_EVIDENCE = 3.0
 RARE = 0.01
 MANY_ERRORS = 3.0
-# In standard errors of a difference between held-out scores.
-CLEAR_GAIN = 2.0
 
 
 class Check(NamedTuple):
@@ -126,9 +124,13 @@ class Checks:
 def held_out_features_check(alone: HeldOut, both: HeldOut, learnt: bool, why: str = "") -> Check:
     """From the scores of the features `alone`, and of `both` them and a residual."""
     gain = both.gain_over(alone)
-    basis = f"a residual changes the held-out score by {number(gain, 1)} standard errors{why}"
+    basis = (
+        f"a residual changes the held-out score by {number(gain, 1)} standard errors; the "
+        f"threshold is {MANY_ERRORS:g}{why}"
+    )
     measure = "held-out gain of a residual, in standard errors"
-    return _features_check(gain, CLEAR_GAIN, measure, basis, learnt)
+    # Two folds predict each other, so their errors go together and the standard error is small.
+    return _features_check(gain, MANY_ERRORS, measure, basis, learnt)
 
 
 def _features_check(gain: float, limit: float, measure: str, basis: str, learnt: bool) -> Check:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ import pandas as pd
 from bayes_irl.errors import InputError
 from bayes_irl.inference.priors import GaussianPrior
 from bayes_irl.problem.labels import listing, show
-from bayes_irl.problem.transitions import real_array
 from bayes_irl.results import contrasts
 from bayes_irl.results.continuous import ContinuousFit
 from bayes_irl.results.contrasts import MOSTLY_PRIOR, Band, Contrasts, Verdict
@@ -50,13 +50,13 @@ class ContinuousContrasts(Contrasts):
         columns = self.fit.columns
         if isinstance(state, Mapping | pd.Series) and all(name in state for name in columns):
             state = [state[name] for name in columns]
-        values = np.empty(0) if isinstance(state, Mapping | pd.Series) else state
-        values = real_array(values, f"The state {show(state)}").ravel()
-        if len(values) != len(columns) or not np.isfinite(values).all():
+        values = np.ravel(state)
+        is_real = all(isinstance(each, Real | np.bool) for each in values)
+        if not (is_real and len(values) == len(columns) and np.isfinite(values.tolist()).all()):
             raise InputError(
                 f"A state needs a finite number for each of {listing(columns)}, not {show(state)}."
             )
-        return tuple(values.tolist())
+        return tuple(map(float, values))
 
     def over_pairs(self, weights: Any, of: str, prob: float) -> tuple[Band, Verdict]:
         fit, (states, table) = self.fit, self._pair_weights(weights)

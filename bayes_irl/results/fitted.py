@@ -77,6 +77,11 @@ class Fitted:
         self.prepare([name], [prob])
         return self._found[name, prob]
 
+    def reward_floor(self, prob: float = 0.9) -> np.ndarray:
+        """The sd (S, A) that no data can remove. `prob` only picks a band that is already found."""
+        # The floor and the sd can be estimated apart, and must not cross by their own errors.
+        return np.minimum(self.unit("reward") * self.finder.floor, self.band("reward", prob).sd)
+
     @cached_property
     def mle_policy(self) -> np.ndarray:
         model = self.model

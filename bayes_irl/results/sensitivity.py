@@ -16,7 +16,7 @@ from bayes_irl.inference.model import Model
 from bayes_irl.numerics.progress import progress_bar
 from bayes_irl.numerics.quantiles import Marginals
 from bayes_irl.results import refits
-from bayes_irl.results.checks import CLEAR_GAIN, STRONG_EVIDENCE
+from bayes_irl.results.checks import MANY_ERRORS, STRONG_EVIDENCE
 from bayes_irl.results.continuous import ContinuousFit
 from bayes_irl.results.continuous_refits import Refits
 from bayes_irl.results.fitted import Fitted
@@ -92,14 +92,14 @@ def continuous_sensitivity(
     has_potential = base.recipe.potential_prior is not None
     present = len(fit.feature_names) > 0, fit.has_residual, has_potential
     plans |= _widths(base.with_wider_prior, widths, present)
-    notes = ["Each held-out score is from two folds, with each half predicted from the other."]
+    notes: list[str] = []
 
     def run(plan: Refits) -> Refit:
         other, held_out = fit if plan is base and fit.method != "nuts" else plan.run(), None
         try:
             held_out = plan.cross_validate(2, 0)
         except InputError as error:
-            notes[1:] = [f"A held-out score is missing where it cannot be had. {error}"]
+            notes[:] = [f"Held-out scores are missing. {error}"]
         table = other.summary("coefficients", prob, None)
         reward = other.band("reward", prob, fit.shown)
         return Refit(plan.mdp.discount, table, reward, other.result.converged, None, held_out)
@@ -206,11 +206,13 @@ def _favoured_discount(fits: dict[str, Refit]) -> list[str]:
     elif len(scores) > 1:
         best = max(scores, key=lambda discount: scores[discount].table()["score"].iloc[0])
         behind = {discount: scores[best].gain_over(each) for discount, each in scores.items()}
-        limit, unit = CLEAR_GAIN, "standard errors of the held-out score"
+        limit, unit = MANY_ERRORS, "standard errors of the held-out score"
     else:
         return []
     del behind[best]
     close = [f"{discount:.10g}" for discount in sorted(behind) if behind[discount] < limit]
+    if len(close) == len(behind):
+        return ["The log rules out none of the discounts tried."]
     rivals = f"by {number(min(behind.values()), 1)} {unit}"
     if close:
         rivals = f"but it does not rule out {joined(close)}"

@@ -55,8 +55,7 @@ def summarise(fitted: Fitted, name: str, prob: float) -> pd.DataFrame:
     else:
         index = pair_index(problem.states, problem.actions)
     if name == "reward":
-        # The floor and the sd can be estimated apart, and must not cross by their own errors.
-        more["sd_floor"] = np.minimum(problem.temperature * fitted.finder.floor, band.sd)
+        more["sd_floor"] = fitted.reward_floor(prob)
     if name == "policy":
         more["mle"] = fitted.mle_policy
     if isinstance(result, Samples):

@@ -19,6 +19,7 @@ from bayes_irl.front.continuous import ContinuousPosterior
 from bayes_irl.front.model_file import read_model
 from bayes_irl.inference.continuous.network import Network
 from bayes_irl.results.archive import read_archive
+from bayes_irl.results.report.page import Section
 
 MODELS = Path(__file__).parents[2] / "models"
 HEATER = (MODELS / "heater.toml").read_text()
@@ -133,6 +134,9 @@ def test_maps_draw_the_summary_and_the_counts(posterior):
         (lambda p: p.probability("go", "stay", state=(3, 0)), "is terminal"),
         (lambda p: p.probability("go", "stay", state=1.0), "a finite number for each of"),
         (lambda p: p.probability("go", "stay", state={"x": 1}), "a finite number for each of"),
+        (lambda p: p.probability("go", "stay", state="ab"), "a finite number for each of"),
+        (lambda p: p.plot_map(action="run"), "`action`: unknown action"),
+        (lambda p: p.report("x.html", sections=[Section("A", "text")]), "must be a list"),
         (lambda p: p.contrast(np.ones((2, 2)), of="reward"), "must map pairs"),
         (lambda p: p.sensitivity([1.5]), "discount"),
         (lambda p: p.cross_validate(1), "folds"),

@@ -106,6 +106,10 @@ def positions(labels: Any, known: Any, kind: str) -> np.ndarray:
     return locate(wanted, known, kind, f"`{kind}s`")
 
 
+def action_position(action: Any, known: Any) -> int:
+    return int(locate(as_index([action]), known, "action", "`action`")[0])
+
+
 def leading_actions(fitted: Fitted, most: int = MOST_ACTIONS) -> np.ndarray:
     """The most chosen actions, in their own order."""
     uses = (fitted.model.counts if fitted.demos is not None else fitted.mle_policy).sum(axis=0)
@@ -137,10 +141,6 @@ def layouts(
     return found
 
 
-def reward_floor(fitted: Fitted) -> np.ndarray:
-    return np.minimum(fitted.unit("reward") * fitted.finder.floor, fitted.band("reward").sd)
-
-
 def draw_reward(
     band: Marginals, floor: np.ndarray, prob: float, action: int, layout: Layout, axes: Axes
 ) -> None:
@@ -156,7 +156,7 @@ def draw_reward(
 def reward_panels(
     fitted: Fitted, prob: float = 0.9, actions: Any = None, states: Any = None, order: str = "auto"
 ) -> list[Panel]:
-    band, floor = fitted.band("reward", prob), reward_floor(fitted)
+    band, floor = fitted.band("reward", prob), fitted.reward_floor(prob)
 
     def draw(action: int, layout: Layout, axes: Axes) -> None:
         draw_reward(band, floor, prob, action, layout, axes)

@@ -15,7 +15,7 @@ from bayes_irl.problem.display import counted
 from bayes_irl.problem.mdp import DecisionProblem
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.plots import canvas
-from bayes_irl.results.plots.bands import MOST_NAMED, is_ordered, leading_actions, positions
+from bayes_irl.results.plots.bands import MOST_NAMED, action_position, is_ordered, leading_actions
 from bayes_irl.results.plots.canvas import BLUE, Panel, literal
 from bayes_irl.results.summaries import check_request
 
@@ -84,11 +84,9 @@ def map_panels(fitted: Fitted, name: str = "reward", action: Any = None) -> list
     mean, sd, _ = fitted.band(name)
     blank, chosen = problem.is_terminal, None
     if name != "potential":
-        position = (
-            leading_actions(fitted, 1)
-            if action is None
-            else positions([action], problem.actions, "action")
-        )[0]
+        position = leading_actions(fitted, 1)[0]
+        if action is not None:
+            position = action_position(action, problem.actions)
         mean, sd, blank = mean[:, position], sd[:, position], ~problem.available[:, position]
         chosen = problem.actions[position]
     return mean_and_sd(

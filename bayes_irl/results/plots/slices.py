@@ -86,7 +86,9 @@ def plane_panels(
         )
     (mean, sd, _), chosen = fit.band(name, 0.9, states), None
     if name != "potential":
-        position = chosen_actions(slicer, None if action is None else [action], 1)[0]
+        position = chosen_actions(slicer, None, 1)[0]
+        if action is not None:
+            position = bands.action_position(action, fit.mdp.actions)
         mean, sd, chosen = mean[:, position], sd[:, position], fit.mdp.actions[position]
     names = [literal(each, 40) for each in fit.columns[columns]]
     names[0] += _held(slicer, states[0], columns)

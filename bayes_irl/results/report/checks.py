@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayes_irl.problem.display import counted
 from bayes_irl.results import scores
-from bayes_irl.results.checks import CLEAR_GAIN, Check, Checks
+from bayes_irl.results.checks import Check, Checks
 from bayes_irl.results.continuous_checks import ContinuousChecks
 from bayes_irl.results.plots.comparisons import draw_calibration
 from bayes_irl.results.refits import with_scales
@@ -17,6 +17,7 @@ from bayes_irl.results.scores import HeldOut
 from bayes_irl.results.wording import number
 
 TITLE = "Checks"
+CLEAR_GAIN = 2.0  # in standard errors
 CALIBRATION_CAPTION = (
     "Actions that are given a probability should be chosen about that often. The bars show how "
     "far chance alone would move a point, if choices were independent."

@@ -13,7 +13,7 @@ from bayes_irl.problem.display import counted
 from bayes_irl.problem.mdp import DecisionProblem
 from bayes_irl.results.checks import Checks
 from bayes_irl.results.fitted import Fitted
-from bayes_irl.results.plots import bands, comparisons, maps
+from bayes_irl.results.plots import comparisons, maps
 from bayes_irl.results.plots.canvas import Panel
 from bayes_irl.results.refits import closed_form_of
 from bayes_irl.results.report.page import Figure, Section, Table
@@ -29,7 +29,7 @@ ENGINES_CAPTION = "NUTS against the closed form, which approximates the same pos
 def identification(fitted: Fitted) -> Section:
     share, names = None, fitted.feature_names
     if fitted.model.priors.has_residual:
-        floors = bands.reward_floor(fitted) / (fitted.band("reward").sd + 1e-300)
+        floors = fitted.reward_floor() / (fitted.band("reward").sd + 1e-300)
         share = float(np.median(floors[fitted.problem.available]))
     free = names[identify(fitted).unidentified] if len(names) else None
     section = identification_section(fitted.problem, share, free)

@@ -53,6 +53,12 @@ class Section:
     findings: Sequence[str] = ()
     warnings: Sequence[str] = ()
 
+    def __post_init__(self) -> None:
+        # A bare string would be set as a paragraph for each letter.
+        for name in ("sentences", "figures", "tables", "findings", "warnings"):
+            if isinstance(getattr(self, name), str | Figure | Table):
+                raise InputError(f"`{name}` must be a list. Put a single one in brackets.")
+
 
 def checked_sections(given: Any) -> list[Section]:
     sections = list(given) if isinstance(given, Iterable) else [given]
