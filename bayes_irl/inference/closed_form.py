@@ -6,13 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from bayes_irl.errors import InputError
-from bayes_irl.inference.linearised import Linearised, Point, WithResidual, linearise
+from bayes_irl.inference.linearised import Linearised, WithResidual, linearise
 from bayes_irl.inference.mixture import Component, Mixture
 from bayes_irl.inference.mode import Mode, evaluate, find_mode, point_of
 from bayes_irl.inference.model import Model
-from bayes_irl.inference.moments import Solution, State, draw_probes, log_of, match_moments
+from bayes_irl.inference.moments import Solution, State, log_of, match_moments
+from bayes_irl.inference.points import Point
+from bayes_irl.inference.probes import Probes
 from bayes_irl.inference.profile import Shape, find_shape
 from bayes_irl.inference.scales import MOST_SMALL_PAIRS, fixed_posterior, scale_posterior
+from bayes_irl.inference.unchosen import wide_open
 from bayes_irl.numerics.softmax import softmax
 
 FIRST_SCALE = 0.3
@@ -22,7 +25,7 @@ def fit_closed_form(
     model: Model, draws: int, seed: int, tick: Callable[[], object] = lambda: None
 ) -> Mixture:
     """The posterior of `model`. `tick` is called after each round, to show progress."""
-    probes = draw_probes(model, np.random.default_rng([seed, 0]))
+    probes = Probes.draw(model, seed)
     learn = bool(model.priors.learnt.any())
     linear = _first_linear(model)
     peak: Mode | None = None
@@ -30,6 +33,12 @@ def fit_closed_form(
         start = evaluate(linear, model.priors.coefficients.mean, np.zeros(model.counts.shape))
         rough = learn or model.uncertainty is not None
         peak = find_mode(linear, start, tolerance=_tolerance(model, rough))
+        variance = model.dynamics_variance(peak.best.solution.coordinates[:, None])
+        if wide_open(model, variance).any():
+            # The first guess at the dynamics' error was far too small to start from.
+            linear = linearise(model, peak.linear.policy, linear.scales, variance)
+            start = evaluate(linear, peak.best.coefficients, np.zeros(variance.shape))
+            peak = find_mode(linear, start, tolerance=_tolerance(model, rough))
         state = State.at(point_of(model, peak.best), linear)
     else:
         nothing = np.zeros(model.counts.shape)

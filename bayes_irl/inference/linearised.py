@@ -14,46 +14,13 @@ import numpy as np
 import scipy.linalg
 
 from bayes_irl.inference.model import Model
+from bayes_irl.inference.points import Point, Response, Step
 from bayes_irl.numerics.softmax import average, like, total
 from bayes_irl.numerics.solvers import TIGHT, System
 
 # Stand-ins for a variance of 0 and for endless data, where the formulas need finite numbers.
 LEAST_VARIANCE = 1e-10
 ENDLESS = 1e18
-
-
-class Response(NamedTuple):
-    """A solution of the linear model, or a change in one. Any batch axis comes last."""
-
-    coordinates: np.ndarray  # (S, ...) the potential
-    shift: np.ndarray  # (S, A, ...) the log policy
-    pull: np.ndarray  # (S, A, ...) the residual times its prior precision
-
-    def plus(self, other: "Response", weights: np.ndarray) -> "Response":
-        """Add the columns of `other`, combined with `weights` (columns, ...)."""
-        return Response(
-            *(
-                mine + np.tensordot(theirs, weights, 1)
-                for mine, theirs in zip(self, other, strict=True)
-            )
-        )
-
-
-class Point(NamedTuple):
-    """Where the model is linearised."""
-
-    coefficients: np.ndarray
-    coordinates: np.ndarray
-    log_policy: np.ndarray
-    score: np.ndarray
-    push: np.ndarray | float = 0.0  # any further gradient of the log posterior in the coordinates
-
-
-class Step(NamedTuple):
-    """The move from a `Point` to the mean of the linear model. `pull` is its new value."""
-
-    coefficients: np.ndarray
-    response: Response
 
 
 class Linearised(ABC):
@@ -256,12 +223,15 @@ class WithResidual(Linearised):
         offset = -reported
         if noise.dynamics is not None:
             offset -= np.sqrt(self.dynamics_variance)[..., None] * noise.dynamics
+        slope = self.model.potential_root.T @ noise.potential
+        response = self.respond(offset, self.score_noise(noise), slope, tolerance)
+        return response, reported + self.residual(response.pull, reported=True)
+
+    def score_noise(self, noise: "Noise") -> np.ndarray:
+        """Draws (S, A, draws) of the score's sampling error."""
         score = np.sqrt(self.information)[..., None] * noise.choices
         score -= self.policy[..., None] * total(score)[:, None]
-        response = self.respond(
-            offset, score, self.model.potential_root.T @ noise.potential, tolerance
-        )
-        return response, reported + self.residual(response.pull, reported=True)
+        return score
 
     def log_evidence(self, point: Point) -> float:
         """The log evidence of the linear model, up to terms that the scales do not touch."""

@@ -7,17 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayes_irl.inference.linearised import (
-    Linearised,
-    Noise,
-    Point,
-    Response,
-    WithResidual,
-    linearise,
-)
+from bayes_irl.inference.linearised import Linearised, Noise, WithResidual, linearise
 from bayes_irl.inference.model import Draws, Model
+from bayes_irl.inference.points import Point, Response
+from bayes_irl.inference.probes import Probes
 from bayes_irl.inference.profile import Shape
 from bayes_irl.inference.scales import ScalePosterior
+from bayes_irl.inference.unchosen import Unchosen, wide_open
 from bayes_irl.numerics.bellman import solve_bellman
 from bayes_irl.numerics.softmax import log_softmax
 
@@ -73,6 +69,12 @@ class Mixture:
     def approximation(self) -> "Mixture":
         """The closed form behind a result, whichever engine made it."""
         return self
+
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether nothing is skewed, so that each component's `policy` is its mean policy."""
+        skewed = (wide_open(self.model, each.dynamics_variance).any() for each in self.components)
+        return self.shape.is_gaussian and not any(skewed)
 
     @property
     def heaviest(self) -> Component:
@@ -131,13 +133,23 @@ class Mixture:
                 continue
             linear = component.linearised(self.model)
             rng = np.random.default_rng([self.seed, 3, index])
+            unchosen = self._unchosen(component, linear)
             for batch in in_batches(self.model, positions):
-                yield batch, self._draw(component, linear, batch, rng, solved)
+                yield batch, self._draw(component, linear, unchosen, batch, rng, solved)
+
+    def _unchosen(self, component: Component, linear: Linearised) -> Unchosen | None:
+        if not wide_open(self.model, component.dynamics_variance).any():
+            return None
+        probes = Probes.draw(self.model, self.seed)._replace(projector=self.shape.projector)
+        assert isinstance(linear, WithResidual) and probes.noise is not None
+        deviations = probes.vary_coefficients(linear, linear.perturb(probes.noise)[0])
+        return Unchosen.of(linear, component.point, probes, deviations.shift)
 
     def _draw(
         self,
         component: Component,
         linear: Linearised,
+        unchosen: Unchosen | None,
         positions: np.ndarray,
         rng: np.random.Generator,
         solved: bool,
@@ -148,12 +160,13 @@ class Mixture:
         moved = Response(*(np.tensordot(part, change, 1) for part in linear.per_coefficient))
         reward = component.reward[..., None] + model.explained(change)
         coordinates = component.coordinates[:, None] + moved.coordinates
-        logits = component.log_policy[..., None] + moved.shift
+        shift = moved.shift
         if isinstance(linear, WithResidual):
             deviations, residual = linear.perturb(Noise.draw(model, len(positions), rng))
             reward += residual + linear.residual(moved.pull, reported=True)
             coordinates += deviations.coordinates
-            logits += deviations.shift
+            shift += deviations.shift
+        logits = component.log_policy[..., None] + (unchosen.skew(shift) if unchosen else shift)
         if model.known_log_policy is not None:
             logits = np.repeat(model.known_log_policy[..., None], len(positions), axis=2)
         elif solved:

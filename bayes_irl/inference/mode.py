@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_irl.errors import SolveError
-from bayes_irl.inference.linearised import FeaturesOnly, Linearised, Point, linearise
+from bayes_irl.inference.linearised import FeaturesOnly, Linearised, linearise
 from bayes_irl.inference.model import Model
+from bayes_irl.inference.points import Point
 from bayes_irl.numerics.bellman import SoftSolution, solve_bellman
 from bayes_irl.numerics.solvers import System
 

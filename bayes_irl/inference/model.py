@@ -82,6 +82,12 @@ class Model:
         variance = self.uncertainty.variance(process.transitions, process.basis @ coordinates)
         return process.discount**2 * variance
 
+    def dynamics_third_moment(self, coordinates: np.ndarray) -> np.ndarray:
+        """That error's third central moment (S, A), at one potential's `coordinates` (S,)."""
+        assert self.uncertainty is not None
+        values = self.process.discount * (self.process.basis @ coordinates)
+        return self.uncertainty.third_moment(self.process.transitions, values)
+
     def dynamics_push(self, coordinates: np.ndarray, slopes: np.ndarray) -> np.ndarray:
         """The log evidence's gradient in the coordinates, from its `slopes` in those variances."""
         assert self.uncertainty is not None

@@ -4,7 +4,7 @@ The gradient of the log posterior averages to 0 over the posterior. Its nonlinea
 within a state: the mean policy, the mean log-sum-exp, and the covariance of the policy with the
 state's multiplier in the Bellman equation. A fixed set of antithetic draws from the linear model
 estimates them, and the linear model is solved again until nothing moves. No draw needs a Bellman
-solve.
+solve. Actions that were never chosen may need more than a Gaussian: see `Unchosen`.
 """
 
 from collections.abc import Callable
@@ -14,17 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_irl.errors import SolveError
-from bayes_irl.inference.linearised import (
-    FeaturesOnly,
-    Linearised,
-    Noise,
-    Point,
-    Response,
-    WithResidual,
-    linearise,
-)
+from bayes_irl.inference.linearised import FeaturesOnly, Linearised, WithResidual, linearise
 from bayes_irl.inference.model import Model
+from bayes_irl.inference.points import Point, Response
+from bayes_irl.inference.probes import Probes
 from bayes_irl.inference.scales import ScaleScore, next_scales, score_scales
+from bayes_irl.inference.unchosen import Unchosen
 from bayes_irl.numerics.acceleration import Anderson
 from bayes_irl.numerics.softmax import log_softmax, softmax, total
 
@@ -61,14 +56,6 @@ class State:
         )
 
 
-class Probes(NamedTuple):
-    """The fixed draws. `coefficients` (K, draws) is 0 where they are to be held at their mean."""
-
-    noise: Noise | None
-    coefficients: np.ndarray
-    projector: np.ndarray  # (K, K) onto the directions that are close enough to Gaussian
-
-
 class Solution(NamedTuple):
     state: State
     linear: Linearised
@@ -81,17 +68,6 @@ class Solution(NamedTuple):
 def log_of(scales: np.ndarray) -> np.ndarray:
     with np.errstate(divide="ignore"):
         return np.log(scales)
-
-
-def draw_probes(model: Model, rng: np.random.Generator) -> Probes:
-    """Many for a small problem. In a large one the errors of separate states average out."""
-    size = model.n_features
-    draws = int(np.clip(100_000 // model.counts.size, 16 if model.features_only else 24, 256))
-    noise = None if model.features_only else Noise.draw(model, draws, rng)
-    # Orthogonal rows give the coefficients their exact covariance, where there is room for that.
-    normal = rng.standard_normal((max(draws, size), min(draws, size)))
-    orthogonal = np.linalg.qr(normal)[0] * np.sqrt(max(draws, size))
-    return Probes(noise, orthogonal.T if size <= draws else orthogonal, np.zeros((size, size)))
 
 
 def match_moments(
@@ -167,14 +143,13 @@ def _advance(
             new = replace(new, log_scales=log_of(scales))
             # These only centre the scales' posterior, so they may be further out than the rest.
             distances.append(distance / 5)
-    if probes.projector.any():
-        tame = probes.projector @ linear.coefficient_root @ probes.coefficients
-        deviations = deviations.plus(linear.per_coefficient, tame)
+    deviations = probes.vary_coefficients(linear, deviations)
     if model.uncertainty is not None:
         new, distance = _follow_dynamics(model, new, moved.pull, deviations)
         distances.append(distance)
     if not linear.known:
-        new = _average_over(linear, new, point, deviations)
+        unchosen = Unchosen.of(linear, point, probes, deviations.shift)
+        new = _average_over(linear, new, point, deviations, unchosen)
         # Each change counts by its effect on the score, against the score's own noise.
         effect = linear.information * (shift + new.tilt - state.tilt)
         effect += new.covariance - state.covariance
@@ -207,10 +182,14 @@ def _follow_dynamics(
     return replace(state, dynamics_sd=sd, push=push), max(change, _rms(push - state.push))
 
 
-def _average_over(linear: Linearised, state: State, point: Point, deviations: Response) -> State:
+def _average_over(
+    linear: Linearised, state: State, point: Point, deviations: Response, unchosen: Unchosen | None
+) -> State:
     model, process, available = linear.model, linear.process, linear.process.available
-    up, up_excess = softmax(state.logits[..., None] + deviations.shift, available)
-    down, down_excess = softmax(state.logits[..., None] - deviations.shift, available)
+    (up, up_excess), (down, down_excess) = (
+        softmax(state.logits[..., None] + (unchosen.skew(shift) if unchosen else shift), available)
+        for shift in (deviations.shift, -deviations.shift)
+    )
     draws = up.shape[2]
     mean_policy = np.einsum("sad->sa", up + down) / (2 * draws)
     swing = up - down
@@ -232,12 +211,14 @@ def _average_over(linear: Linearised, state: State, point: Point, deviations: Re
         tolerance=1e-2,
     )
     covariance = np.einsum("sad,sd->sa", swing, swings) / draws
-    return replace(
-        state,
-        tilt=np.clip(np.log(np.maximum(mean_policy, 1e-300)) - state.logits, -30, 30) * available,
-        excess=(up_excess + down_excess).mean(axis=1) / 2,
-        covariance=covariance - linear.policy * total(covariance)[:, None],
-    )
+    covariance -= linear.policy * total(covariance)[:, None]
+    most_tilt = np.full((process.n_states, 1), 30.0)
+    if unchosen:
+        mean_policy, covariance = unchosen.matched(mean_policy, covariance, model.visits)
+        most_tilt[unchosen.pairs.any(axis=1)] = np.inf
+    tilt = np.clip(np.log(np.maximum(mean_policy, 1e-300)) - state.logits, -30, most_tilt)
+    excess = (up_excess + down_excess).mean(axis=1) / 2
+    return replace(state, tilt=tilt * available, excess=excess, covariance=covariance)
 
 
 def _accelerate(model: Model, state: State, solution: Solution, mixer: Anderson) -> State:

@@ -8,7 +8,8 @@ import numpy as np
 import scipy.linalg
 from scipy.interpolate import make_interp_spline
 
-from bayes_irl.inference.linearised import Point, WithResidual
+from bayes_irl.inference.linearised import WithResidual
+from bayes_irl.inference.points import Point
 from bayes_irl.inference.priors import Priors
 from bayes_irl.numerics.softmax import total
 

@@ -32,6 +32,13 @@ class DynamicsUncertainty:
         spread += self.elsewhere.ravel() * (self.arrivals @ squares + expected)
         return spread.reshape(self.totals.shape) / (self.totals + 1)
 
+    def third_moment(self, transitions: sparse.csr_array, values: np.ndarray) -> np.ndarray:
+        """The third central moment (S, A) of the expected next value, for `values` (S,)."""
+        centred = values - self.arrivals @ values
+        first, second, third = (transitions @ centred**power for power in (1, 2, 3))
+        of_one_move = (third - 3 * first * second + 2 * first**3).reshape(self.totals.shape)
+        return 2 * of_one_move / ((self.totals + 1) * (self.totals + 2))
+
     def variance_gradient(
         self, transitions: sparse.csr_array, values: np.ndarray, weights: np.ndarray
     ) -> np.ndarray:
