@@ -74,7 +74,8 @@ def estimate_dynamics(
     stored = elsewhere > LEAST_STORED_SHARE
     if stored.any():
         scattered = bool(np.median(centre.far[moves > 0]) > 0.7) if moves.any() else False
-        anywhere = state_sums(counts).T @ _stand_ins(centre.arrivals, scattered)
+        stand_ins = _stand_ins(centre.arrivals, ~available.any(axis=1), scattered)
+        anywhere = state_sums(counts).T @ stand_ins
         transitions = transitions + scale_rows(anywhere, elsewhere * stored)
     transitions = normalise_rows(transitions)
     transitions.eliminate_zeros()
@@ -89,7 +90,7 @@ def estimate_dynamics(
     )
 
 
-def _stand_ins(arrivals: np.ndarray, scattered: bool) -> sparse.csr_array:
+def _stand_ins(arrivals: np.ndarray, terminal: np.ndarray, scattered: bool) -> sparse.csr_array:
     """For each state, a systematic sample (S, S) of `arrivals`.
 
     Where moves are `scattered`, much rests on these samples, and each state gets its own so that
@@ -101,7 +102,18 @@ def _stand_ins(arrivals: np.ndarray, scattered: bool) -> sparse.csr_array:
     order = np.argsort(arrivals, kind="stable")
     golden = (np.sqrt(5) - 1) / 2
     phases = (0.5 + scattered * golden * np.argsort(order)) % 1
-    levels = (np.arange(STAND_INS) + phases[:, None]) / STAND_INS
-    picks = order[np.searchsorted(np.cumsum(arrivals[order])[:-1], levels)]
-    places = np.repeat(np.arange(size), STAND_INS), picks.ravel()
-    return sparse.csr_array((np.full(picks.size, 1 / STAND_INS), places), shape=(size, size))
+
+    def sample(among: np.ndarray, count: int) -> sparse.csr_array:
+        mass = np.cumsum(arrivals[among])
+        levels = mass[-1] * (np.arange(count) + phases[:, None]) / count
+        places = (
+            np.repeat(np.arange(size), count),
+            among[np.searchsorted(mass[:-1], levels)].ravel(),
+        )
+        return sparse.csr_array(
+            (np.full(levels.size, mass[-1] / count), places), shape=(size, size)
+        )
+
+    # Ending can cost far more than any other move, so no sample may leave it out.
+    live = sample(order[~terminal[order]], STAND_INS)
+    return live + sample(np.flatnonzero(terminal), 1) if terminal.any() else live

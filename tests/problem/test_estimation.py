@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import bayes_irl as birl
 from benchmarks.scenarios import Scenario, scattered_moves, simulate
@@ -11,7 +12,7 @@ def uniform_log(mdp, episodes):
     return mdp.simulate(np.full(mdp.available.shape, 1 / mdp.n_actions), episodes, 10, seed=0)
 
 
-def test_the_mean_and_the_variance_are_a_dirichlets():
+def test_the_first_three_moments_are_a_dirichlets():
     rng = np.random.default_rng(0)
     truth = random_mdp(rng, states=4, actions=2)
     demos = uniform_log(truth, 3)
@@ -19,10 +20,11 @@ def test_the_mean_and_the_variance_are_a_dirichlets():
     shapes = demos.transition_counts(truth.states, truth.actions).toarray() + 0.5
     np.testing.assert_allclose(mdp.transitions.toarray(), shapes / shapes.sum(1, keepdims=True))
     values = rng.normal(size=(4, 1))
-    drawn = [np.var(rng.dirichlet(row, 40_000) @ values) for row in shapes]
-    np.testing.assert_allclose(
-        mdp.uncertainty.variance(mdp.transitions, values).ravel(), drawn, 0.05
-    )
+    drawn = np.array([rng.dirichlet(row, 40_000) @ values[:, 0] for row in shapes])
+    variance = mdp.uncertainty.variance(mdp.transitions, values).ravel()
+    np.testing.assert_allclose(variance, drawn.var(axis=1), 0.05)
+    third = mdp.uncertainty.third_moment(mdp.transitions, values[:, 0]).ravel()
+    np.testing.assert_allclose(third / variance**1.5, stats.skew(drawn, axis=1), atol=0.08)
 
     weights, step = rng.normal(size=(4, 2)), 1e-5 * rng.normal(size=(4, 1))
     up, down = (mdp.uncertainty.variance(mdp.transitions, values + each) for each in (step, -step))
@@ -56,6 +58,11 @@ def test_storage_stays_sparse_without_a_support():
     truth = birl.MDP(scattered_moves(3000, 3, 3, np.random.default_rng(2)), 0.9)
     mdp = birl.MDP.estimate(uniform_log(truth, 500), 0.9, states=truth.states)
     assert np.diff(mdp.transitions.indptr).max() <= 50
+
+
+def test_a_move_to_anywhere_can_end_the_episode():
+    mdp = simulate(Scenario("masked", 40, 30, 0.99, "prior", "estimated"), 1).mdp
+    assert (mdp.transitions @ mdp.is_terminal)[mdp.available.ravel()].min() > 0
 
 
 def test_a_pair_that_was_never_tried_is_uncertain():
