@@ -10,7 +10,6 @@ from bayes_irl.front.arguments import check_engine, require_mdp
 from bayes_irl.front.continuous_fit import fit_continuous
 from bayes_irl.front.policy import log_of_policy
 from bayes_irl.front.posterior import Posterior
-from bayes_irl.inference.closed_form import fit_closed_form
 from bayes_irl.inference.engines import run_engine
 from bayes_irl.inference.model import Model, resolve_priors
 from bayes_irl.inference.priors import Residual
@@ -139,13 +138,12 @@ def numpyro_model(
     >>> trace["policy"]["value"].shape
     (9, 5)
     """
-    from bayes_irl.inference.numpyro_model import Inputs, choice_model
+    from bayes_irl.inference.numpyro_model import Inputs, choice_model, dynamics_fit
 
     counts = require_demonstrations(demos).counts(require_mdp(mdp))
     aligned = align_features(features, mdp)
     model = build_model(mdp, aligned, counts, residual, coefficient_prior, potential_prior)
-    closed_form = None if model.uncertainty is None else fit_closed_form(model, draws=10, seed=0)
-    choice_model(Inputs.of(model, mdp.temperature, closed_form), coefficients)
+    choice_model(Inputs.of(model, mdp.temperature, dynamics_fit(model)), coefficients)
 
 
 def build_model(

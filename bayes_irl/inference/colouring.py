@@ -117,9 +117,8 @@ def _stretch(
     _, counted = jax.jvp(log_stretch, (jnp.asarray(whitening.scales),), (change,))
     free = root @ normal[:size] + drift[:size] @ change - counted * gap[:, 0]
     deviation = stretch * free + (stretch - 1) * (gap @ jnp.append(1, along))
-    return jnp.append(jnp.where(live, deviation, normal[:size]), along), live.sum() * jnp.log(
-        stretch
-    )
+    unknowns = jnp.append(jnp.where(live, deviation, normal[:size]), along)
+    return unknowns, live.sum() * jnp.log(stretch)
 
 
 class _Local:

@@ -1,5 +1,8 @@
 """The model in NumPyro, in the reward's own units."""
 
+import pickle
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -9,6 +12,7 @@ import numpyro
 from jax.typing import ArrayLike
 from numpyro import distributions as dist
 
+from bayes_irl.inference.closed_form import fit_closed_form
 from bayes_irl.inference.linearised import LEAST_VARIANCE
 from bayes_irl.inference.mixture import Mixture
 from bayes_irl.inference.model import Model
@@ -54,6 +58,20 @@ class Inputs(NamedTuple):
             push,
             model.known_log_policy,
         )
+
+
+def dynamics_fit(model: Model) -> Mixture | None:
+    """The closed form that `Inputs.of` needs. NumPyro calls a model often, so the last is kept."""
+    if model.uncertainty is None:
+        return None
+    state, action = (replace(scale, distribution=None) for scale in model.priors.scales)
+    arrays = replace(model, priors=replace(model.priors, scales=(state, action)))
+    return _fit_by_value(pickle.dumps(arrays))
+
+
+@lru_cache(maxsize=1)
+def _fit_by_value(pickled_model: bytes) -> Mixture:
+    return fit_closed_form(pickle.loads(pickled_model), draws=10, seed=0)
 
 
 def choice_model(inputs: Inputs, coefficients: Any = None, start: Any = None) -> None:
@@ -133,9 +151,8 @@ def _noise(name: str, *shape: int) -> jax.Array:
 
 def _gaussian(prior: GaussianPrior, temperature: float) -> Any:
     if prior.root.nnz <= len(prior.mean):
-        return dist.Normal(temperature * prior.mean, temperature / prior.root.diagonal()).to_event(
-            1
-        )
+        widths = temperature / prior.root.diagonal()
+        return dist.Normal(temperature * prior.mean, widths).to_event(1)
     root = temperature * np.tril(prior.covariance_root())
     return dist.MultivariateNormal(temperature * prior.mean, scale_tril=root)
 

@@ -150,7 +150,7 @@ def gaussian_prior(given: Any, size: int, temperature: float, name: str) -> Gaus
     shape = tuple(given.shape())
     if shape != (size,) and (isinstance(base, joint) or shape not in [(), (1,)]):
         raise InputError(f"`{name}` has shape {shape}, but it must describe {size} values.")
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), jax.ensure_compile_time_eval():
         mean = np.broadcast_to(np.asarray(base.loc, float), (size,))
         factor = np.asarray(base.scale_tril if isinstance(base, joint) else base.scale, float)
     widths = np.diag(factor) if isinstance(base, joint) else np.broadcast_to(factor, (size,))
@@ -177,7 +177,7 @@ def scale_prior(given: Any, temperature: float, name: str) -> ScalePrior:
         )
     import jax
 
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), jax.ensure_compile_time_eval():
         if given.support.check(-1e-9):
             raise InputError(f"`{name}` allows negative scales. Use a prior such as HalfNormal.")
         inside = np.asarray(given.support.check(SCALE_GRID * temperature))

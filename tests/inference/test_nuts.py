@@ -2,11 +2,11 @@ import jax
 import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
-from numpyro import distributions
+from numpyro import distributions, handlers
 from numpyro.infer.util import log_density
 
 import bayes_irl as birl
-from bayes_irl.inference import chains, whitening
+from bayes_irl.inference import chains, numpyro_model, whitening
 from bayes_irl.inference.colouring import colour, standard_shapes
 from bayes_irl.inference.numpyro_model import Inputs
 from tests.dense import random_problem, value_iteration
@@ -111,3 +111,21 @@ def test_nuts_on_the_bus_data_matches_quadrature(real_data):
     assert (np.abs(table["mean"] - [10.610, 2.511]) < 3 * error).all()
     assert (np.abs(table["sd"] - sd) < 3 * error).all()
     assert (table["r_hat"] < 1.01).all()
+
+
+def test_the_numpyro_model_traces_with_a_scale_prior_and_fits_estimated_dynamics_once(monkeypatch):
+    world, fits = birl.datasets.gridworld(3), []
+    mdp = birl.MDP.estimate(world.demos, 0.9, support=world.mdp)
+    residual, fit = birl.Residual(distributions.HalfNormal(0.5), 0.0), numpyro_model.fit_closed_form
+    monkeypatch.setattr(
+        numpyro_model, "fit_closed_form", lambda *a, **k: fits.append(a) or fit(*a, **k)
+    )
+
+    def policy(key):
+        traced = handlers.trace(handlers.seed(birl.numpyro_model, key))
+        return traced.get_trace(world.demos, mdp, residual=residual)["policy"]["value"]
+
+    with jax.enable_x64(True):
+        for wrapped in (policy, lambda key: policy(key)):
+            assert jax.eval_shape(wrapped, jax.random.PRNGKey(0)).shape == (9, 5)
+    assert len(fits) == 1
