@@ -177,7 +177,10 @@ def _follow_dynamics(
     push = state.push
     # The push is wild until the variances have roughly settled.
     if push.any() or change < 0.1:
-        slopes = 0.5 * (pull**2 - np.mean(deviations.pull**2, axis=2))
+        # The pull was found under the old variances. Where they have grown, it would run away.
+        weight = np.mean(deviations.pull**2, axis=2)
+        shrink = 1 / (1 + weight * np.maximum(sd**2 - state.dynamics_sd**2, 0))
+        slopes = 0.5 * ((shrink * pull) ** 2 - shrink * weight)
         push = (push + model.dynamics_push(state.coordinates, slopes)) / 2
     return replace(state, dynamics_sd=sd, push=push), max(change, _rms(push - state.push))
 

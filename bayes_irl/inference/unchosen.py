@@ -35,6 +35,16 @@ def wide_open(model: Model, dynamics_variance: np.ndarray) -> np.ndarray:
     return unchosen & (dynamics_variance + of_chosen[:, None] > WIDE_OPEN)
 
 
+def share_too_skewed(model: Model, dynamics_variance: np.ndarray, coordinates: np.ndarray) -> float:
+    """The share of the logged states' pairs that are wide open, and beyond any skew normal."""
+    pairs = wide_open(model, dynamics_variance)
+    if not pairs.any():
+        return 0.0
+    third = model.dynamics_third_moment(coordinates)[pairs]
+    skewness = np.abs(third) / (dynamics_variance[pairs] + WIDE_OPEN) ** 1.5
+    return np.sum(skewness > 1.5) / model.process.available[model.visits > 0].sum()
+
+
 @dataclass(frozen=True)
 class Unchosen:
     """The log odds of the marked `pairs` (S, A). The other arrays have a row for each of them."""

@@ -7,6 +7,7 @@ import pandas as pd
 
 from bayes_irl.inference.priors import COEFFICIENT_WIDTH
 from bayes_irl.inference.samples import Samples
+from bayes_irl.inference.unchosen import share_too_skewed
 from bayes_irl.problem.labels import listing
 from bayes_irl.results import convergence
 from bayes_irl.results.fitted import Fitted
@@ -14,8 +15,8 @@ from bayes_irl.results.fitted import Fitted
 # The data's precision in a direction, as a multiple of the default prior's.
 NO_INFORMATION = 1e-6
 LITTLE_INFORMATION = 1.0
-# In squared temperatures: the error in reward that estimated dynamics amount to.
-LARGE_DYNAMICS_VARIANCE = 1.0
+# Of the pairs in logged states: those whose dynamics' error is too skewed for either engine.
+MOST_TOO_SKEWED = 0.1
 
 
 class Identification(NamedTuple):
@@ -43,13 +44,13 @@ def identify(fitted: Fitted) -> Identification:
 def find_trouble(fitted: Fitted) -> list[str]:
     result = fitted.result
     trouble = _about_coefficients(fitted)
-    logged = fitted.problem.available & (fitted.model.visits > 0)[:, None]
-    dynamics_variance = result.approximation.dynamics_variance[logged]
-    if logged.any() and dynamics_variance.mean() > LARGE_DYNAMICS_VARIANCE:
+    central = result.approximation.heaviest
+    skewed = share_too_skewed(fitted.model, central.dynamics_variance, central.coordinates)
+    if skewed > MOST_TOO_SKEWED:
         trouble.append(
-            "The estimated dynamics are too uncertain for the method's approximation, so the bands "
-            "on the policy and the least-squares reward may be too narrow. Log more moves, or give "
-            "the dynamics or their `support`."
+            "The estimated dynamics are too uncertain: actions that were never chosen may make "
+            "rare and costly moves, so the bands on the policy may be too narrow. Give the "
+            "dynamics or their `support`."
         )
     if isinstance(result, Samples):
         diagnosed = {
