@@ -46,10 +46,11 @@ def fit_continuous(
     total = draws * (chains if method == "nuts" else 1)
     with progress_bar("Fitting", None, "passes", progress) as bar:
         basis = choose_basis(log.choices, mdp.basis, rng, bar.update)
-        design = Design(log.choices, basis, function, bar.update)
+        sample = log.choices.states[thin(len(log.choices.states), 10_000)]
+        design = Design(log.choices, basis.with_features(function, sample), function, bar.update)
         require_memory(20 * total * design.size, "This fit", "Lower `draws`.")
         priors = resolve_priors(design, mdp, residual, coefficient_prior, potential_prior)
-        model = Model(design, estimate_dynamics(log, mdp, basis, rng), priors)
+        model = Model(design, estimate_dynamics(log, mdp, design, rng), priors)
         mle = fit_softmax(Design(log.choices, basis, tick=bar.update), rng)
         sampler = partial(_sample, chains, draws, seed, bar) if method == "nuts" else None
         result = fit_model(model, mle, weights, draws, rng, sampler)

@@ -91,10 +91,11 @@ def continuous_least_squares(
         )
     log, basis = ContinuousLog.of(policy.demos, mdp), policy.softmax.basis
     names, function = mdp.feature_function(features)
+    design = Design(log.choices, basis, function)
     shaped = shape_policy(
         policy.softmax,
-        Design(log.choices, basis, function),
-        estimate_dynamics(log, mdp, basis, np.random.default_rng(0)),
+        design,
+        estimate_dynamics(log, mdp, design, np.random.default_rng(0)),
         weight_function(weights, mdp),
         ridge,
     )

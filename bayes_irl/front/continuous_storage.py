@@ -13,6 +13,7 @@ from bayes_irl.front.continuous_policy import ContinuousReward
 from bayes_irl.inference.continuous.fitted import ContinuousDraws
 from bayes_irl.inference.continuous.network import Network
 from bayes_irl.inference.continuous.policy import SoftmaxPolicy
+from bayes_irl.inference.continuous.resolution import Ripples
 from bayes_irl.numerics.basis import Basis
 from bayes_irl.problem.continuous import ContinuousMDP
 from bayes_irl.problem.continuous_log import thin
@@ -63,9 +64,10 @@ def save_continuous(parts: Parts, path: Any) -> None:
         "terminal": pack(mdp.terminal, mdp.is_terminal),
         "simulator": mdp.simulator and {"moves": functions.simulated_moves(mdp, fit.shown)},
         "basis_choice": mdp.basis if isinstance(mdp.basis, str) else pack(extra, extra),
-        "basis": record(result.basis, "extra"),
+        "basis": record(result.basis, "extra", "features"),
         "network": extra.layers if isinstance(extra, Network) else None,
-        "draws": record(result, "basis", "mle"),
+        "draws": record(result, "basis", "mle", "ripples"),
+        "ripples": result.ripples and record(result.ripples),
         "mle": record(result.mle, "basis"),
         "least_squares": [estimate.coefficients, *estimate.on_basis],
     }
@@ -85,13 +87,17 @@ def restore_continuous(
         columns = replace(columns, extra=Network(columns, tuple(contents["network"])))
     elif callable(mdp.basis):
         columns = replace(columns, extra=mdp.basis)
+    function, plain = mdp.feature_function(features)[1], columns.without_features()
     result = ContinuousDraws(
-        columns, mle=SoftmaxPolicy(columns, **contents["mle"]), **contents["draws"]
+        replace(columns, features=function),
+        mle=SoftmaxPolicy(plain, **contents["mle"]),
+        ripples=Ripples(**contents["ripples"]) if contents.get("ripples") else None,
+        **contents["draws"],
     )
-    fit = ContinuousFit(mdp, features=mdp.feature_function(features)[1], result=result, **fields)
+    fit = ContinuousFit(mdp, features=function, result=result, **fields)
     coefficients, reward, potential = contents["least_squares"]
     estimate = ContinuousReward(
-        coefficients, fit.feature_names, mdp, fit.columns, columns, reward, potential
+        coefficients, fit.feature_names, mdp, fit.columns, plain, reward, potential
     )
     return Parts(fit, unpack_log(contents["log"]), features, contents["settings"], estimate)
 

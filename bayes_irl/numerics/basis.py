@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import cdist
+from scipy.special import softmax
 
 _CANDIDATES = 10_000
 _WIDTH_IN_SPACINGS = 12.0
 _LINEAR_RANGE = 3.0
+_FEATURE_COLUMNS, _RESOLVED = 24, 0.02
 
 
 def matern(distance: Any, xp: ModuleType = np) -> Any:
@@ -22,7 +24,7 @@ def matern(distance: Any, xp: ModuleType = np) -> Any:
 
 @dataclass(frozen=True)
 class Basis:
-    """A constant, then radial columns from smooth to rough, then any extra columns.
+    """A constant, then radial columns from smooth to rough, then any extra and feature columns.
 
     A combination of the constant and radial columns interpolates its own values at the knots,
     so a Gaussian process prior on those values is a prior on the combination.
@@ -36,10 +38,17 @@ class Basis:
     mixing: np.ndarray  # (k + 1, k): kernels and a constant to the first k columns
     extra: Callable[[np.ndarray], np.ndarray] | None = None
     extra_mixing: np.ndarray | None = None  # (outputs + 1, e)
+    features: Callable[[np.ndarray], np.ndarray] | None = None  # (n, d) to (n, A, K)
+    feature_mixing: np.ndarray | None = None  # (k + e + A K, f)
+
+    @property
+    def n_extras(self) -> int:
+        return 0 if self.extra_mixing is None else self.extra_mixing.shape[1]
 
     @property
     def size(self) -> int:
-        return len(self.knots) + (0 if self.extra_mixing is None else self.extra_mixing.shape[1])
+        from_features = 0 if self.feature_mixing is None else self.feature_mixing.shape[1]
+        return len(self.knots) + self.n_extras + from_features
 
     def scaled(self, states: np.ndarray) -> np.ndarray:
         """States in standard deviations, with long tails drawn in."""
@@ -52,15 +61,23 @@ class Basis:
         # Past the outermost knots the rough columns would swing to many times their size.
         limit = 2 * np.abs(self.at_knots).max(axis=0)
         np.clip(columns, -limit, limit, out=columns)
-        if self.extra is None or self.extra_mixing is None:
-            return columns
-        extra = self.extra(states) @ self.extra_mixing[:-1] + self.extra_mixing[-1]
-        return np.hstack([columns, extra])
+        if self.extra is not None and self.extra_mixing is not None:
+            extra = self.extra(states) @ self.extra_mixing[:-1] + self.extra_mixing[-1]
+            columns = np.hstack([columns, extra])
+        if self.features is not None and self.feature_mixing is not None:
+            joined = np.hstack([columns, self.features(states).reshape(len(states), -1)])
+            columns = np.hstack([columns, joined @ self.feature_mixing])
+        return columns
 
     def gap(self, states: np.ndarray) -> np.ndarray:
         """How far states (n, d) lie outside the logged region, in standard deviations."""
         nearest = cdist(self.scaled(states), self.knots).min(axis=1)
         return np.maximum(nearest - self.spacing, 0.0)
+
+    def nearness(self, states: np.ndarray) -> np.ndarray:
+        """Weights (n, k) that share each state out among the knots around it."""
+        distances = cdist(self.scaled(states), self.knots) / self.spacing
+        return softmax(-2 * distances**2, axis=1)
 
     @cached_property
     def lengths(self) -> np.ndarray:
@@ -74,13 +91,15 @@ class Basis:
 
         Its level has variance 1, and so has its variation about that level, whatever the length.
         """
-        count, extras = len(self.knots), self.size - len(self.knots)
+        count = len(self.knots)
         to_columns = np.zeros((self.size, count))
         to_columns[1:count] = self.at_knots.T[1:]
         radial = to_columns @ matern(self._distances / length, xp) @ to_columns.T
         # Extra columns come ordered by importance.
-        shares = 1 / np.arange(1, extras + 1)
+        shares = 1 / np.arange(1, self.n_extras + 1)
         others = np.r_[1.0, np.full(count - 1, 1e-12), shares / max(shares.sum(), 1)]
+        from_features = self.size - len(others)
+        others = np.r_[others, np.ones(from_features) / max(from_features, 1)]
         return radial / (xp.trace(radial) + 1e-300) + np.diag(others)
 
     def multiplier(self, at_knots: np.ndarray) -> np.ndarray:
@@ -107,6 +126,29 @@ class Basis:
         keep = np.flatnonzero(singular > 1e-8 * singular[0])[:limit]
         mixing = directions[keep].T * np.sqrt(len(values)) / singular[keep]
         return replace(self, extra=extra, extra_mixing=np.vstack([mixing, -mean @ mixing]))
+
+    def with_features(
+        self, features: Callable[[np.ndarray], np.ndarray], states: np.ndarray
+    ) -> "Basis":
+        """This basis with the parts of `features` that it cannot follow over `states` added.
+
+        The value inherits every bump, kink and jump of the reward. The new columns keep the size
+        that those parts have in features of unit spread.
+        """
+        tables = features(states)
+        values = tables.reshape(len(states), -1)
+        spreads = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), np.inf)
+        columns, units = self(states), np.diag(1 / spreads / np.sqrt(tables.shape[1]))
+        fit = np.linalg.lstsq(columns, values @ units)[0]
+        _, singular, directions = np.linalg.svd(values @ units - columns @ fit, full_matrices=False)
+        keep = np.flatnonzero(singular > _RESOLVED * np.sqrt(len(states)))[:_FEATURE_COLUMNS]
+        if not keep.size:
+            return self
+        mixing = np.vstack([-fit, units]) @ directions[keep].T
+        return replace(self, features=features, feature_mixing=mixing)
+
+    def without_features(self) -> "Basis":
+        return replace(self, features=None, feature_mixing=None)
 
     @property
     def _width(self) -> float:

@@ -166,12 +166,13 @@ class ContinuousFit:
 
     def describe_basis(self) -> str:
         basis = self.result.basis
-        extras = basis.size - len(basis.knots)
-        if basis.extra is None:
-            return f"{basis.size} radial functions"
+        text = f"{len(basis.knots)} radial functions"
         if isinstance(basis.extra, Network):
-            return f"{len(basis.knots)} radial functions and {extras} from a ReLU network"
-        return f"a constant and {extras} of your functions"
+            text += f" and {basis.n_extras} from a ReLU network"
+        elif basis.extra is not None:
+            text = f"a constant and {basis.n_extras} of your functions"
+        from_features = basis.size - len(basis.knots) - basis.n_extras
+        return text + (f", with {from_features} from the features" if from_features else "")
 
     def trouble(self) -> list[str]:
         result = self.result

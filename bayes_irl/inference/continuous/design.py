@@ -160,10 +160,13 @@ class Design:
         return self.gather(total)
 
     @cached_property
+    def sample_states(self) -> np.ndarray:
+        return self.choices.states[thin(len(self.choices.states), 2000)]
+
+    @cached_property
     def sample(self) -> Block:
         """The columns at a sample of the logged states."""
-        states = self.choices.states
-        return Block(slice(0), self.columns(states[thin(len(states), 2000)]))
+        return Block(slice(0), self.columns(self.sample_states))
 
     def typical_change(self, step: np.ndarray) -> float:
         """The root mean square change that a step in Q makes to the centred logits."""

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayes_irl.inference.continuous.design import BLOCK_ROWS, Design
+from bayes_irl.inference.continuous.design import BLOCK_ROWS, Block, Design
+from bayes_irl.inference.continuous.resolution import Resolution
 from bayes_irl.numerics.basis import Basis, covariance_root
-from bayes_irl.problem.continuous_log import Moves, thin
+from bayes_irl.problem.continuous_log import ContinuousLog, Moves, thin
 
 _SAMPLE_ROWS = 5000
 _ALLOWED_DEVIANCE = 3.0
@@ -61,6 +62,8 @@ class NextColumns:
 class Dynamics:
     steps: list[NextColumns]  # by action; empty where the discount is 0
     discount: float
+    resolution: Resolution | None = None
+    log: ContinuousLog | None = None  # the one that the steps were learnt from, if not simulated
 
     def lookahead(self, design: Design) -> np.ndarray:
         """(p, m): from a potential to its discounted expectation after each action."""
@@ -69,12 +72,35 @@ class Dynamics:
             matrix[design.part(action)] = self.discount * step.matrix
         return matrix
 
+    def surprises(self, design: Design, block: Block) -> np.ndarray:
+        """(n, m): the discounted basis where each choice led, less its expectation, or else 0."""
+        now, log = block.columns[:, : design.basis.size], self.log
+        surprises = np.zeros_like(now)
+        if log is not None:
+            actions, after = log.choices.actions[block.rows], log.next_state[block.rows]
+            for action, step in enumerate(self.steps):
+                rows = (actions == action) & (after >= 0)
+                reached = _reached(design.basis, log.states[after[rows]], log.ended[after[rows]])
+                surprises[rows] = reached - now[rows] @ step.matrix
+        return self.discount * surprises
+
     def error_roots(self, design: Design, potential: np.ndarray) -> np.ndarray:
         """(A, m, m): roots of the covariance of the error in `lookahead @ potential`."""
         roots = np.zeros((design.n_actions, len(potential), len(potential)))
-        for action, step in enumerate(self.steps):
-            roots[action] = self.discount * covariance_root(step.error_covariance(potential))
+        for action in range(len(self.steps)):
+            roots[action] = covariance_root(self.error_covariance(action, potential))
         return roots
+
+    def error_covariance(self, action: int, *potentials: np.ndarray) -> np.ndarray:
+        """Joint covariance of the errors in one action's `lookahead @ f`, for each f, stacked.
+
+        They come from the regression, and from the part that the basis leaves out.
+        """
+        step = self.steps[action]
+        covariance = step.error_covariance(*potentials)
+        if self.resolution is not None:
+            covariance += self.resolution.error_covariance(np.array(potentials) @ step.matrix.T)
+        return self.discount**2 * covariance
 
 
 def regress(moves: Moves, basis: Basis) -> NextColumns:
@@ -159,5 +185,12 @@ def _blocks(
     states, next_states, ended, counts = (array[rows] for array in moves)
     for start in range(0, len(states), BLOCK_ROWS):
         block = slice(start, start + BLOCK_ROWS)
-        after = basis(next_states[block]) * ~ended[block, None]
-        yield basis(states[block]), after, counts[block]
+        yield basis(states[block]), _reached(basis, next_states[block], ended[block]), counts[block]
+
+
+def _reached(basis: Basis, states: np.ndarray, ended: np.ndarray) -> np.ndarray:
+    """The basis at next states, or 0 where the episode is over and features may be undefined."""
+    columns = np.zeros((len(states), basis.size))
+    if not ended.all():
+        columns[~ended] = basis(states[~ended])
+    return columns

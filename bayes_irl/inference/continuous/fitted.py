@@ -11,6 +11,7 @@ from bayes_irl.inference.continuous.closed_form import Model, Peak, Sample
 from bayes_irl.inference.continuous.design import evaluate
 from bayes_irl.inference.continuous.least_squares import LeastSquares
 from bayes_irl.inference.continuous.policy import SoftmaxPolicy, floored_log_policy
+from bayes_irl.inference.continuous.resolution import Ripples, draw_ripples
 from bayes_irl.numerics.basis import Basis
 from bayes_irl.problem.continuous import StateFunction
 
@@ -38,6 +39,7 @@ class ContinuousDraws:
     converged: bool
     chains: int = 1
     statistics: dict[str, np.ndarray] = field(default_factory=dict)  # NUTS's, (chains, draws)
+    ripples: Ripples | None = None  # files of format version 1 have none
 
     def values(self, name: str, states: np.ndarray, features: np.ndarray) -> np.ndarray:
         """Draws (n, A, J) of a function at states (n, d) that have `features` (n, A, K).
@@ -45,7 +47,8 @@ class ContinuousDraws:
         The potential is (n, J). Outside the logged region a draw strays from its extrapolation,
         for each standard deviation of distance, by as much as it varies inside.
         """
-        vectors = self.q if name in ("potential", "policy") else getattr(self, name)
+        function = "q" if name in ("potential", "policy") else name
+        vectors = getattr(self, function)
         values = evaluate(self.basis, vectors, states, features)
         on_basis = vectors[:, features.shape[2] :].reshape(len(vectors), -1, self.basis.size)
         varying = on_basis[..., 1:]
@@ -54,6 +57,8 @@ class ContinuousDraws:
         slopes = np.linalg.norm(shared, axis=2) * strays[:, :1]
         slopes = slopes + np.linalg.norm(varying - shared, axis=2) * strays[:, 1:]
         values += self.basis.gap(states)[:, None, None] * slopes.T
+        if self.ripples is not None and function in self.ripples.variances:
+            values += self.ripples.values(function, self.basis, states)
         if name == "potential":
             return logsumexp(values, axis=1)
         return np.exp(floored_log_policy(values)) if name == "policy" else values
@@ -69,7 +74,9 @@ def fit_model(
 ) -> ContinuousDraws:
     """The posterior, by the closed form or else by `sampler`, starting from the fitted policy."""
     design, count = model.design, model.design.n_features
-    peak = closed_form.find_peak(model, np.r_[np.zeros(count), mle.logits], rng)
+    logits = mle.logits.reshape(design.n_actions, -1)
+    start = np.pad(logits, [(0, 0), (0, design.basis.size - mle.basis.size)])
+    peak = closed_form.find_peak(model, np.r_[np.zeros(count), start.ravel()], rng)
     sample, statistics = sampler(peak) if sampler else (closed_form.draw(peak, draws, rng), {})
     potential = peak.linear.expansion.value_slope @ peak.q + peak.linear.expansion.value_offset
     blind, prior = closed_form.blind_directions(peak), model.priors.coefficients
@@ -89,14 +96,17 @@ def fit_model(
     floor[:, :count] += unlearnt(floor[:, :count] + prior.mean)
     coefficients, mode = sample.coefficients + change, peak.weighed.mean.coefficients[0]
     widths = np.linalg.norm(prior.covariance_root(), axis=1)
+    functions = {
+        "reward": sample.reward + reward_change,
+        "least_squares_reward": shaped.reward,
+        "q": sample.q + value_change,
+    }
     return ContinuousDraws(
         basis=design.basis,
         coefficients=coefficients,
         least_squares_coefficients=shaped.coefficients + unlearnt(shaped.coefficients),
         residual_scale=sample.scales,
-        reward=sample.reward + reward_change,
-        least_squares_reward=shaped.reward,
-        q=sample.q + value_change,
+        **functions,
         strays=rng.standard_normal((len(coefficients), design.n_actions + 1)),
         floor=floor,
         mode=mode - (mode - prior.mean) @ to_blind @ blind.T,
@@ -107,4 +117,5 @@ def fit_model(
         converged=peak.converged,
         chains=len(statistics["diverging"]) if statistics else 1,
         statistics=statistics,
+        ripples=draw_ripples(design, functions, rng),
     )

@@ -4,7 +4,6 @@ Distance is the mean square over the states that the expert visits and the actio
 policy takes there, times any weights of the user's.
 """
 
-from itertools import product
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -74,7 +73,7 @@ class LeastSquares:
         by_action = np.zeros((design.n_actions, width, width))
         state_gram = np.eye(size) * (1e-10 if ridge else 1.0)
         for block in design.blocks():
-            for total, mass in zip(by_action, self._measure(block)[1].T, strict=True):
+            for total, mass in zip(by_action, self._measure(block).T, strict=True):
                 total += weighted_gram(block.columns, mass)
             if ridge:
                 shares = design.choices.counts[block.rows] / self.total
@@ -113,13 +112,10 @@ class LeastSquares:
         reward = sample.reward - self._shaping_error(sample, potential, centre.potential[0], rng)
 
         # The errors in the normal equations, for the coefficients and then the potential.
-        regressors = np.hstack([np.eye(design.size, count), self.shaping])
-        policy_slope, stretches = self._measure_errors(residual)
-        moments = (sample.q - self.q) @ policy_slope.T
-        moments += rng.standard_normal((len(reward), len(stretches))) @ stretches
-        errors = moments @ regressors
+        errors = rng.standard_normal((len(reward), _STRETCHES)) @ self._sampling_errors(residual)
         flat_root = self.root.reshape(-1, design.size)
-        for action, step in enumerate(self.dynamics.steps):
+        simulated = self.dynamics.steps if self.dynamics.log is None else []
+        for action, step in enumerate(simulated):
             moment = (flat_root.T @ (flat_root @ residual))[design.part(action)]
             root = self.dynamics.discount * covariance_root(step.moment_covariance(moment))
             errors[:, count:] += rng.standard_normal((len(reward), len(root))) @ root.T
@@ -129,57 +125,51 @@ class LeastSquares:
         disturbance = np.linalg.lstsq((columns / norms).T, (errors / norms).T, rcond=1e-5)[0]
         return self(reward, disturbance.reshape(*self.root.shape[:2], -1))
 
-    def _measure(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
-        """The policy (n, A) and the mass (n, A) that the least squares gives each pair."""
+    def _measure(self, block: Block) -> np.ndarray:
+        """The mass (n, A) that the least squares gives each pair."""
         choices = self.design.choices
         policy = softmax(self.design.values(block, self.q), axis=1)
         mass = policy * choices.counts[block.rows, None] / self.total
         if self.weights is not None:
             mass *= self.weights(choices.states[block.rows])
-        return policy, mass
+        return mass
 
     def _shaping_error(
         self, sample: Sample, potential: np.ndarray, shaping: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         """The dynamics' error on the added shaping, given its drawn error on the potential."""
         errors, size = np.zeros_like(sample.error), len(potential)
-        for action, step in enumerate(self.dynamics.steps):
+        for action in range(len(self.dynamics.steps)):
             part = self.design.part(action)
-            joint = self.dynamics.discount**2 * step.error_covariance(potential, shaping)
+            joint = self.dynamics.error_covariance(action, potential, shaping)
             slope = joint[size:, :size] @ np.linalg.pinv(joint[:size, :size], 1e-10, hermitian=True)
             fresh = rng.standard_normal((len(errors), 2 * size)) @ covariance_root(joint).T
             errors[:, part] = fresh[:, size:] + (sample.error[:, part] - fresh[:, :size]) @ slope.T
         return errors
 
-    def _measure_errors(self, residual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """How the residual's moments move with Q (p, p), and their sum over each stretch of log.
+    def _sampling_errors(self, residual: np.ndarray) -> np.ndarray:
+        """The errors (stretches, K + m) that each stretch of the log puts in the normal equations.
 
-        Successive states are dependent, so their sampling error is taken over whole stretches.
+        The visited states, the choices and the moves all weigh on them, and largely cancel, since
+        one step's move is the next one's state. So they are summed together, over whole stretches.
         """
-        design = self.design
-        n_actions, width, _ = design.places.shape
-        pairs = [pair for pair in product(range(n_actions), repeat=2) if pair[0] != pair[1]]
-        by_pair = np.zeros((len(pairs), width, width))
-        by_stretch = np.zeros((_STRETCHES, width, n_actions))
-        rows = len(design.choices.states)
+        design, choices, count = self.design, self.design.choices, self.design.n_features
+        regressors = design.places @ np.hstack([np.eye(design.size, count), self.shaping])
+        sums = np.zeros((_STRETCHES, regressors.shape[2]))
         for block in design.blocks():
-            policy, mass = self._measure(block)
-            weighted = mass * design.values(block, residual)
-            for total, (own, other) in zip(by_pair, pairs, strict=True):
-                weight = weighted[:, own] * policy[:, other]
-                total += block.columns.T @ (weight[:, None] * block.columns)
-            stretch = (block.rows.start + np.arange(len(mass))) * _STRETCHES // rows
+            actions, states = choices.actions[block.rows], choices.states[block.rows]
+            chosen = np.arange(len(actions)), actions
+            terms = np.empty((len(actions), sums.shape[1]))
+            for action, regressor in enumerate(regressors):
+                terms[actions == action] = block.columns[actions == action] @ regressor
+            terms[:, count:] -= self.dynamics.surprises(design, block)
             # A row that stands for several choices is that many independent ones.
-            weighted /= np.sqrt(design.choices.counts[block.rows, None])
-            for index in np.unique(stretch):
-                inside = stretch == index
-                by_stretch[index] += block.columns[inside].T @ weighted[inside]
-        slope = sum(
-            design.places[own].T @ total @ (design.places[own] - design.places[other])
-            for total, (own, other) in zip(by_pair, pairs, strict=True)
-        )
-        stretches = np.array([design.gather(sums) for sums in by_stretch])
-        return np.asarray(slope), stretches - stretches.mean(axis=0)
+            weight = design.values(block, residual)[chosen] * np.sqrt(choices.counts[block.rows])
+            if self.weights is not None:
+                weight *= self.weights(states)[chosen]
+            stretch = (block.rows.start + chosen[0]) * _STRETCHES // len(choices.states)
+            sums += (stretch == np.arange(_STRETCHES)[:, None]) * weight @ terms / self.total
+        return sums - sums.mean(axis=0)
 
 
 def shape_policy(

@@ -10,7 +10,7 @@ from bayes_irl.inference.continuous.design import Design
 from bayes_irl.inference.continuous.dynamics import Dynamics, regress
 from bayes_irl.inference.continuous.gaussian import Priors
 from bayes_irl.inference.continuous.policy import log_normal_scale
-from bayes_irl.numerics.basis import Basis
+from bayes_irl.inference.continuous.resolution import Resolution
 from bayes_irl.problem.continuous import ContinuousMDP, StateFunction
 from bayes_irl.problem.continuous_log import ContinuousLog, thin
 
@@ -18,7 +18,7 @@ _RESIDUAL_MEDIAN, _RESIDUAL_SPREAD = 0.3, 1.5
 
 
 def estimate_dynamics(
-    log: ContinuousLog, mdp: ContinuousMDP, basis: Basis, rng: np.random.Generator
+    log: ContinuousLog, mdp: ContinuousMDP, design: Design, rng: np.random.Generator
 ) -> Dynamics:
     """Each action's expected next basis. A problem with no look ahead needs none."""
     steps, ends = [], False
@@ -30,13 +30,13 @@ def estimate_dynamics(
     for action in range(mdp.n_actions if mdp.discount else 0):
         moves = log.moves(action, mdp, rng)
         ends |= bool(moves.ended.any())
-        steps.append(regress(moves, basis))
+        steps.append(regress(moves, design.basis))
     if mdp.discount == 1 and not ends:
         raise InputError(
             "With discount 1 the episodes must end, but no move reaches a terminal state. Give "
             "ContinuousMDP `terminal`, or a discount under 1."
         )
-    return Dynamics(steps, mdp.discount)
+    return Dynamics(steps, mdp.discount, Resolution(design), None if mdp.simulator else log)
 
 
 def weight_function(weights: Any, mdp: ContinuousMDP) -> StateFunction | None:
