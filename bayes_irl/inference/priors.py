@@ -172,8 +172,8 @@ def scale_prior(given: Any, temperature: float, name: str) -> ScalePrior:
         return ScalePrior(float(given) / temperature, None, f"fixed at {float(given):g}")
     if not hasattr(given, "log_prob") or given.shape() != () or given.is_discrete:
         raise InputError(
-            f"`{name}` must be a number that is 0 or more, or a NumPyro distribution over one "
-            f"positive number, but it is {given!r}."
+            f'`{name}` must be "learnt", a number that is 0 or more, or a NumPyro distribution '
+            f"over one positive number, but it is {given!r}."
         )
     import jax
 

@@ -34,7 +34,6 @@ class Process:
         self.transitions, self.discount, self.available = transitions, discount, available
         self.n_states, self.n_actions = available.shape
         self.live = available.any(axis=1)
-        self.penalty = np.where(available, 0.0, -np.inf)
         self._terminal_identity = sparse.diags_array((~self.live).astype(float)).tocsr()
 
         copy = self.averager(available.astype(float)).T
