@@ -43,6 +43,7 @@ SCENARIOS = [
     Scenario("grid", 1024, 20, 0.95, "pair missing", "estimated", replications=16),
     Scenario("shuffled", 1024, 20, 0.95, "pair missing", "estimated", replications=16),
     Scenario("shuffled", 100, 50, 0.95, "pair missing", "estimated"),
+    Scenario("masked", 40, 30, 0.99, "prior", "estimated", replications=24),
 ]
 NAMES = ["coefficients", "least_squares_reward", "policy", "reward"]
 PROBS = [0.5, 0.9]
