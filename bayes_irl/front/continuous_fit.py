@@ -11,7 +11,8 @@ from bayes_irl.inference.continuous.closed_form import Model, Peak, Sample
 from bayes_irl.inference.continuous.design import Design
 from bayes_irl.inference.continuous.fitted import fit_model
 from bayes_irl.inference.continuous.model import estimate_dynamics, resolve_priors, weight_function
-from bayes_irl.inference.continuous.policy import choose_basis, fit_softmax
+from bayes_irl.inference.continuous.policy import fit_softmax
+from bayes_irl.inference.continuous.selection import SAMPLE_ROWS, choose_basis
 from bayes_irl.inference.model import checked_residual
 from bayes_irl.inference.priors import Residual
 from bayes_irl.numerics.memory import require_memory
@@ -46,7 +47,7 @@ def fit_continuous(
     total = draws * (chains if method == "nuts" else 1)
     with progress_bar("Fitting", None, "passes", progress) as bar:
         basis = choose_basis(log.choices, mdp.basis, rng, bar.update)
-        sample = log.choices.states[thin(len(log.choices.states), 10_000)]
+        sample = log.choices.thinned(SAMPLE_ROWS).states
         design = Design(log.choices, basis.with_features(function, sample), function, bar.update)
         require_memory(20 * total * design.size, "This fit", "Lower `draws`.")
         priors = resolve_priors(design, mdp, residual, coefficient_prior, potential_prior)

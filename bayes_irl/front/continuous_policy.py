@@ -11,7 +11,8 @@ from bayes_irl.errors import FitWarning, InputError
 from bayes_irl.inference.continuous.design import Design, evaluate
 from bayes_irl.inference.continuous.least_squares import shape_policy
 from bayes_irl.inference.continuous.model import estimate_dynamics, weight_function
-from bayes_irl.inference.continuous.policy import SoftmaxPolicy, choose_basis, fit_softmax
+from bayes_irl.inference.continuous.policy import SoftmaxPolicy, fit_softmax
+from bayes_irl.inference.continuous.selection import choose_basis
 from bayes_irl.numerics.basis import Basis
 from bayes_irl.problem.continuous import ContinuousMDP, state_array
 from bayes_irl.problem.continuous_log import ContinuousLog

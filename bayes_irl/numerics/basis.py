@@ -40,6 +40,9 @@ class Basis:
     extra_mixing: np.ndarray | None = None  # (outputs + 1, e)
     features: Callable[[np.ndarray], np.ndarray] | None = None  # (n, d) to (n, A, K)
     feature_mixing: np.ndarray | None = None  # (k + e + A K, f)
+    stretch: np.ndarray | float = 1.0  # (d,): how much each standardised column counts
+    reach: float | None = None  # `spacing` as it would be without the stretch
+    extra_variance: float = 0.0  # what learning the extra columns leaves wrong in each logit
 
     @property
     def n_extras(self) -> int:
@@ -50,9 +53,12 @@ class Basis:
         from_features = 0 if self.feature_mixing is None else self.feature_mixing.shape[1]
         return len(self.knots) + self.n_extras + from_features
 
-    def scaled(self, states: np.ndarray) -> np.ndarray:
+    def standardised(self, states: np.ndarray) -> np.ndarray:
         """States in standard deviations, with long tails drawn in."""
         return _squash((states - self.centre) / self.scale)
+
+    def scaled(self, states: np.ndarray) -> np.ndarray:
+        return self.standardised(states) * self.stretch
 
     def __call__(self, states: np.ndarray) -> np.ndarray:
         """The columns (n, size) at states (n, d)."""
@@ -71,8 +77,8 @@ class Basis:
 
     def gap(self, states: np.ndarray) -> np.ndarray:
         """How far states (n, d) lie outside the logged region, in standard deviations."""
-        nearest = cdist(self.scaled(states), self.knots).min(axis=1)
-        return np.maximum(nearest - self.spacing, 0.0)
+        nearest = cdist(self.standardised(states), self.knots / self.stretch).min(axis=1)
+        return np.maximum(nearest - (self.reach or self.spacing), 0.0)
 
     def nearness(self, states: np.ndarray) -> np.ndarray:
         """Weights (n, k) that share each state out among the knots around it."""
@@ -111,7 +117,8 @@ class Basis:
 
     def knot_states(self) -> np.ndarray:
         """The knots (k, d) in the states' own units."""
-        return self.centre + self.scale * _LINEAR_RANGE * np.sinh(self.knots / _LINEAR_RANGE)
+        standard = _LINEAR_RANGE * np.sinh(self.knots / self.stretch / _LINEAR_RANGE)
+        return self.centre + self.scale * standard
 
     def with_extra(
         self,
@@ -159,8 +166,10 @@ class Basis:
         return cdist(self.knots, self.knots)
 
 
-def radial_basis(states: np.ndarray, size: int) -> Basis:
+def radial_basis(states: np.ndarray, size: int, stretch: np.ndarray | float = 1.0) -> Basis:
     """A basis on at most `size` knots, spread evenly over the region that states (n, d) fill.
+
+    A column with a small `stretch` (d,) counts for little, so the knots go to the others.
 
     >>> basis = radial_basis(np.linspace(0, 1, 50)[:, None], 8)
     >>> basis(np.array([[0.3]])).shape
@@ -174,7 +183,9 @@ def radial_basis(states: np.ndarray, size: int) -> Basis:
     distinct = np.unique(states, axis=0)
     step = 1 + len(distinct) // _CANDIDATES
     candidates = np.vstack([distinct[::step], distinct[-1:]])
-    knots, spacing = _spread_knots(_squash((candidates - centre) / scale), size)
+    candidates = _squash((candidates - centre) / scale)
+    knots, spacing = _spread_knots(candidates * stretch, size)
+    reach = max(cdist(candidates, knots / stretch).min(axis=1).max(), spacing)
 
     count = len(knots)
     kernels = matern(cdist(knots, knots) / (_WIDTH_IN_SPACINGS * spacing))
@@ -187,7 +198,7 @@ def radial_basis(states: np.ndarray, size: int) -> Basis:
     mixing[:-1, 1:] = weights
     mixing[-1, 1:] = -kernels.mean(axis=0) @ weights
     at_knots = np.hstack([np.ones((count, 1)), shapes])
-    return Basis(centre, scale, knots, spacing, at_knots, mixing)
+    return Basis(centre, scale, knots, spacing, at_knots, mixing, stretch=stretch, reach=reach)
 
 
 def covariance_root(covariance: np.ndarray) -> np.ndarray:

@@ -29,6 +29,9 @@ class Choices(NamedTuple):
         states, actions, counts, episodes = (array[rows] for array in arrays)
         return Choices(states, actions, counts, episodes, self.n_actions)
 
+    def thinned(self, most: int) -> "Choices":
+        return self.take(thin(len(self.states), most))
+
 
 class Moves(NamedTuple):
     """Where one action led."""

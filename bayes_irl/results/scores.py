@@ -158,7 +158,7 @@ def caveats(method: str, shares_dynamics: bool = False) -> list[str]:
 
 def _mean_policy(fitted: Fitted) -> np.ndarray:
     mixture = fitted.result.approximation
-    if not mixture.shape.is_gaussian:
+    if not mixture.is_gaussian:
         return with_few_draws(fitted).band("policy").mean
     # Each Gaussian is linearised at its mean policy, which spares a pass over the draws.
     return np.tensordot(mixture.weights.ravel(), [each.policy for each in mixture.components], 1)

@@ -1,4 +1,4 @@
-"""The choice of basis, and the penalised maximum-likelihood policy on it."""
+"""The penalised maximum-likelihood policy on a basis."""
 
 from dataclasses import dataclass
 
@@ -7,19 +7,13 @@ from scipy.special import log_softmax
 
 from bayes_irl.inference import priors
 from bayes_irl.inference.continuous.closed_form import Model, find_peak
-from bayes_irl.inference.continuous.design import Design, Tick, evaluate
+from bayes_irl.inference.continuous.design import Design, evaluate
 from bayes_irl.inference.continuous.dynamics import Dynamics
 from bayes_irl.inference.continuous.gaussian import Priors
-from bayes_irl.inference.continuous.network import mean_log_probability, train_network
 from bayes_irl.inference.policy import FLOOR
-from bayes_irl.numerics.basis import Basis, radial_basis
-from bayes_irl.problem.continuous import StateFunction
-from bayes_irl.problem.continuous_log import Choices, thin
+from bayes_irl.numerics.basis import Basis
 
-_MOST_KNOTS, _MOST_UNKNOWNS = 200, 1000
-_NETWORK_COLUMNS = 24
 _START_ROWS = 10_000
-_TRAINING_ROWS, _HELD_OUT_ROWS = 200_000, 30_000
 
 
 @dataclass(frozen=True)
@@ -46,34 +40,6 @@ def log_normal_scale(median: float, spread: float, temperature: float) -> priors
     )
 
 
-def choose_basis(
-    choices: Choices,
-    kind: str | StateFunction,
-    rng: np.random.Generator,
-    tick: Tick = lambda count: None,
-) -> Basis:
-    """Radial functions, joined by a network's last layer if it predicts held-out choices better."""
-    count, dimension = choices.states.shape
-    sample = choices.states[thin(count, _START_ROWS)]
-    if callable(kind):
-        return radial_basis(choices.states, 1).with_extra(kind, sample)
-    # A little more than the rate at which a twice differentiable policy can be resolved.
-    total = choices.counts.sum()
-    size = min(16 + 2.2 * total ** (dimension / (4 + dimension)), 4 + total / 10, _MOST_KNOTS)
-    basis = radial_basis(choices.states, int(min(size, _MOST_UNKNOWNS / choices.n_actions)))
-    if kind == "radial" or count < 20 or (kind == "auto" and (dimension < 3 or count < 2000)):
-        return basis
-
-    training, held_out = _split(choices, rng)
-    network = train_network(training, held_out, basis, rng, tick)
-    if kind == "auto":
-        radial = fit_softmax(Design(training, basis, tick=tick), rng)
-        rivals = radial.log_probabilities(held_out.states), network.logits(held_out.states)
-        if np.argmax([mean_log_probability(logits, held_out) for logits in rivals]) == 0:
-            return basis
-    return basis.with_extra(network, sample, _NETWORK_COLUMNS)
-
-
 def fit_softmax(design: Design, rng: np.random.Generator, floor: float = FLOOR) -> SoftmaxPolicy:
     """The policy whose logits are a Gaussian process, with its size and length set by evidence.
 
@@ -81,7 +47,7 @@ def fit_softmax(design: Design, rng: np.random.Generator, floor: float = FLOOR) 
     """
     start, count = np.zeros(design.size), len(design.choices.states)
     if count > 3 * _START_ROWS:
-        sample = design.choices.take(thin(count, _START_ROWS))
+        sample = design.choices.thinned(_START_ROWS)
         start = fit_softmax(Design(sample, design.basis), rng).logits
     model_priors = Priors(
         design.basis,
@@ -102,17 +68,3 @@ def floored_log_policy(logits: np.ndarray, floor: float = FLOOR) -> np.ndarray:
     with np.errstate(divide="ignore"):
         span = np.log((1 - floor) / (logits.shape[1] - 1)) - np.log(floor)
     return log_softmax(np.maximum(logits - logits.max(axis=1, keepdims=True), -span), axis=1)
-
-
-def _split(choices: Choices, rng: np.random.Generator) -> tuple[Choices, Choices]:
-    """Hold out a quarter of the episodes, or of 20 stretches of a log that has few."""
-    count = len(choices.states)
-    groups = np.unique(choices.episodes, return_inverse=True)[1]
-    if groups.max() < 20:
-        groups = np.arange(count) * 20 // count
-    is_held = (rng.permutation(groups.max() + 1) % 4 == 0)[groups]
-    training, held_out = np.flatnonzero(~is_held), np.flatnonzero(is_held)
-    return (
-        choices.take(training[thin(len(training), _TRAINING_ROWS)]),
-        choices.take(held_out[thin(len(held_out), _HELD_OUT_ROWS)]),
-    )

@@ -22,7 +22,7 @@ class Resolution:
         self._basis = basis = design.basis
         knots, states = len(basis.knots), design.sample_states
         sample = design.sample.columns
-        columns = sample[:, : basis.size]
+        self._columns = columns = sample[:, : basis.size]
 
         def beyond(count: int) -> np.ndarray:
             """The columns, less their fit to the first `count` and to all that are not radial."""
@@ -38,11 +38,15 @@ class Resolution:
 
     def left_out(self, functions: np.ndarray) -> np.ndarray:
         """The mean square (k,) that the basis leaves out near each knot, over functions (J, m)."""
-        rough = self._tail(functions)
-        return self._local_mean @ (rough**2).mean(axis=1)
+        # A function can't owe more error to a network than all of its variation.
+        variation = (self._columns @ functions.T).var(axis=0).mean()
+        learnt = min(self._basis.extra_variance, variation)
+        return self._local_mean @ (self._tail(functions) ** 2).mean(axis=1) + learnt
 
     def error_covariance(self, functions: np.ndarray) -> np.ndarray:
         """Joint covariance of the errors in the coefficients of functions (J, m), stacked.
+
+        The first function is the look ahead in Q.
 
         A least-squares fit and the choices weigh the states differently, so what the basis leaves
         out shows within it too: as an independent error of that size at each knot.
@@ -51,7 +55,11 @@ class Resolution:
         to_columns = np.zeros((basis.size, len(basis.knots)))
         to_columns[: len(basis.knots)] = basis.at_knots.T / len(basis.knots)
         products = np.einsum("kn,ni,nj->ijk", self._local_mean, rough, rough, optimize=True)
-        return np.block([[to_columns * each @ to_columns.T for each in row] for row in products])
+        joint = np.block([[to_columns * each @ to_columns.T for each in row] for row in products])
+        # A network's columns hold some of the log's noise, which must not pass for reward.
+        learnt = len(basis.knots) + np.arange(basis.n_extras)
+        joint[learnt, learnt] += basis.extra_variance / max(basis.n_extras, 1)
+        return joint
 
     def _tail(self, functions: np.ndarray) -> np.ndarray:
         """The rough half (n, J) of each function, scaled to the size of all that is rougher."""
