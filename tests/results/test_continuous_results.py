@@ -230,8 +230,8 @@ def test_a_network_and_chains_are_saved_whole(demos, tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     layers = (rng.normal(size=(3, 4)), rng.normal(size=(5, 2)))
     monkeypatch.setattr(
-        "bayes_irl.inference.continuous.policy.train_network",
-        lambda training, held_out, scaler, *_: Network(scaler, layers),
+        "bayes_irl.inference.continuous.selection.train_pair",
+        lambda halves, scaler, *_: [Network(scaler, layers)] * 2,
     )
     fit = birl.fit(demos, birl.ContinuousMDP(["stay", "go"], 0, basis="network"), draws=40)._fit
     result = replace(fit.result, chains=2, statistics={"diverging": np.eye(2, 20, dtype=bool)})

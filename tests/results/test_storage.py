@@ -156,6 +156,6 @@ def test_damaged_foreign_and_newer_files_are_refused(posterior, saved):
     with pytest.raises(birl.InputError, match="no file"):
         birl.load(saved.with_name("absent.nc"))
     with h5netcdf.File(saved, "a") as file:
-        file.attrs["format_version"] = 2
+        file.attrs["format_version"] += 1
     with pytest.raises(birl.InputError, match="Upgrade bayes_irl"):
         birl.load(saved)

@@ -48,6 +48,11 @@ class NextColumns:
         noises = np.array([(self._influence(f) @ root.T).ravel() for f in potentials])
         return noises @ noises.T
 
+    def noise_moments(self, potential: np.ndarray, gram: np.ndarray) -> np.ndarray:
+        """(m,): the expected product, under `gram`, of each column's noise with the potential's."""
+        weighted = self._influence(potential) @ (self.directions.T @ gram @ self.directions)
+        return ((self.inputs * weighted).T @ self.errors * self.variances).sum(axis=0)
+
     def _influence(self, potential: np.ndarray) -> np.ndarray:
         return self.inputs * (self.errors @ (self.variances * potential).T)
 

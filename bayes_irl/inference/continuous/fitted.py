@@ -96,15 +96,20 @@ def fit_model(
     floor[:, :count] += unlearnt(floor[:, :count] + prior.mean)
     coefficients, mode = sample.coefficients + change, peak.weighed.mean.coefficients[0]
     widths = np.linalg.norm(prior.covariance_root(), axis=1)
+    # A feature that only may be shaping leaves the least-squares reward as open as its coefficient.
+    shaped_change = unlearnt(shaped.coefficients)
+    shaped.reward[:, :count] += shaped_change @ least_squares.doubtful
     functions = {
         "reward": sample.reward + reward_change,
         "least_squares_reward": shaped.reward,
         "q": sample.q + value_change,
     }
+    # The errors that the least squares adds to its draws are rough, but the truth is no rougher.
+    undisturbed = {"least_squares_reward": least_squares(sample.reward).reward}
     return ContinuousDraws(
         basis=design.basis,
         coefficients=coefficients,
-        least_squares_coefficients=shaped.coefficients + unlearnt(shaped.coefficients),
+        least_squares_coefficients=shaped.coefficients + shaped_change,
         residual_scale=sample.scales,
         **functions,
         strays=rng.standard_normal((len(coefficients), design.n_actions + 1)),
@@ -117,5 +122,5 @@ def fit_model(
         converged=peak.converged,
         chains=len(statistics["diverging"]) if statistics else 1,
         statistics=statistics,
-        ripples=draw_ripples(design, functions, rng),
+        ripples=draw_ripples(design, functions | undisturbed, rng),
     )
