@@ -59,9 +59,21 @@ def numeric_clock(span: Callable[[Formula], tuple[float, float]], is_whole: bool
         least, greatest = span(formula)
         return low <= least and greatest <= high
 
-    if not (is_whole or within(lambda steps: steps % 1, 0, 0)):
-        return Clock()
+    def year_and_part(parts: int, base: int) -> Clock | None:
+        """2023.01 to 2023.12 count months, and 2023.1 to 2023.4 quarters."""
+
+        def digits(steps: Any) -> Any:
+            return (steps * base + 0.5) // 1
+
+        is_exact = within(lambda steps: steps * base - digits(steps), -0.02, 0.02)
+        if is_exact and within(lambda steps: digits(steps) % base, 1, parts):
+            return Clock(time=lambda steps: parts * (steps // 1) + digits(steps) % base)
+        return None
+
     first, last = span(_unchanged)
+    if not (is_whole or within(lambda steps: steps % 1, 0, 0)):
+        are_years = 1800 <= first <= last < 2200
+        return (are_years and (year_and_part(12, 100) or year_and_part(4, 10))) or Clock()
     if 1800_01 <= first <= last <= 2199_12 and within(lambda steps: steps % 100, 1, 12):
         return Clock(time=lambda steps: 12 * (steps // 100) + steps % 100)
     if (
