@@ -8,7 +8,15 @@ from scipy.special import expit
 
 import bayes_irl as birl
 from benchmarks.continuous_buses import fit_buses
-from benchmarks.continuous_problems import COEFFICIENTS, FEATURES, Problem, steering, to_frame
+from benchmarks.continuous_problems import (
+    COEFFICIENTS,
+    FEATURES,
+    Problem,
+    logged_pairs,
+    steering,
+    to_frame,
+)
+from benchmarks.mountain_car import Car
 
 PROBLEM = steering(1)
 MDP = birl.ContinuousMDP(3, 0.9)
@@ -64,6 +72,16 @@ def test_bands_cover_over_repeated_logs():
         covered.append((table["lower"] < true) & (true < table["upper"]))
     # One log's share has a standard deviation of about 0.1, so this is three standard errors.
     assert 0.8 < np.mean(covered) < 0.99
+
+
+def test_policy_bands_allow_for_the_ridges_that_dynamics_without_noise_leave():
+    car = Car()
+    frame = car.frame(250, np.random.default_rng(0))
+    mdp = birl.ContinuousMDP(3, car.discount, terminal=car.arrived)
+    fit = birl.fit(logged(frame, ["x0", "x1"]), mdp, car.features, draws=200)
+    states = logged_pairs(frame, 500)[0]
+    table, true = fit.summary("policy", states=states), car.policy(states).ravel()
+    assert 0.75 < np.mean((table["lower"] < true) & (true < table["upper"])) < 0.97
 
 
 def test_one_logged_next_state_biases_the_least_squares_and_the_regression_does_not():
@@ -140,6 +158,9 @@ def test_features_that_no_action_influences_are_named_and_left_to_the_prior(fram
         fit = birl.fit(logged(frame.assign(w=weather), ["x0", "w"]), MDP, features, draws=300)
     table = fit.summary()
     assert (table["sd"].iloc[3:] > 5).all() and (table["sd"].iloc[:3] < 0.6).all()
+    # The weather may be shaping, or may only look it, so the least squares leaves it open too.
+    assert (fit.summary("least_squares_reward", states=[0.5, 2.0])["sd"] > 5).all()
+    assert (fit.summary("least_squares_reward", states=[0.5, 0.0])["sd"] < 1).all()
     by_name = fit.summary("policy", states=pd.DataFrame({"w": [2.0], "x0": [0.5]}))
     pd.testing.assert_frame_equal(by_name, fit.summary("policy", states=[0.5, 2.0]))
 

@@ -7,6 +7,7 @@ from scipy.stats import multivariate_normal
 from bayes_irl.inference import priors
 from bayes_irl.inference.continuous.dynamics import regress
 from bayes_irl.inference.continuous.gaussian import Gaussian, Priors, Scales
+from bayes_irl.inference.continuous.network import Network, average
 from bayes_irl.inference.continuous.policy import floored_log_policy
 from bayes_irl.numerics.basis import radial_basis
 from bayes_irl.problem.continuous_log import Moves
@@ -63,6 +64,31 @@ def test_regressed_expectation_is_unbiased_and_knows_its_error():
         variance = np.diag(basis(at) @ step.error_covariance(potential) @ basis(at).T)
         scores.append((basis(at) @ step.matrix @ potential - exact) / np.sqrt(variance))
     assert 0.6 < np.sqrt(np.mean(np.square(scores))) < 1.2
+
+
+def test_noise_moments_match_the_spread_over_repeated_regressions():
+    rng = np.random.default_rng(0)
+    states = rng.normal(size=(3000, 1))
+    basis = radial_basis(states, 6)
+    gram, potential = basis(states).T @ basis(states) / 3000, rng.normal(size=6)
+    matrices, claimed = [], []
+    for _ in range(150):
+        after = 0.6 * states + 0.5 * rng.normal(size=states.shape)
+        step = regress(Moves(states, after, np.zeros(3000, bool), np.ones(3000)), basis)
+        matrices.append(step.matrix)
+        claimed.append(step.noise_moments(potential, gram))
+    noises = matrices - np.mean(matrices, axis=0)
+    found = np.mean(noises.mT @ gram @ noises @ potential, axis=0)
+    assert np.linalg.norm(np.mean(claimed, axis=0) - found) < 0.2 * np.linalg.norm(found)
+
+
+def test_the_average_of_two_networks_has_their_mean_logits():
+    rng = np.random.default_rng(0)
+    states, shapes = rng.normal(size=(50, 3)), [(4, 5), (6, 5), (6, 2)]
+    scaler = radial_basis(states, 5)
+    pair = [Network(scaler, tuple(rng.normal(size=shape) for shape in shapes)) for _ in range(2)]
+    mean = np.mean([network.logits(states) for network in pair], axis=0)
+    np.testing.assert_allclose(average(*pair).logits(states), mean)
 
 
 def test_floor_holds_and_keeps_the_odds_among_likely_actions():

@@ -35,6 +35,21 @@ def test_gap_is_zero_among_the_states_and_grows_outside():
     assert 0 < near < far
 
 
+def test_a_stretch_gives_the_knots_to_the_column_that_matters():
+    target = np.sin(4 * (STATES[:, 0] - 5e6) / 1e5)
+    even, drawn = (radial_basis(STATES, 40, np.array([1, share])) for share in (1, 0.05))
+    errors = [np.linalg.lstsq(basis(STATES), target)[1][0] for basis in (even, drawn)]
+    assert errors[1] < errors[0] / 10
+    assert drawn.gap(STATES).max() == 0 < drawn.gap(np.array([[5e6, 0.1]]))
+
+
+def test_only_features_that_the_basis_cannot_follow_join_it():
+    basis, line = radial_basis(STATES, 40), lambda states: states[:, 1:, None]
+    assert basis.with_features(line, STATES).size == 40
+    step = basis.with_features(lambda states: 1.0 * (line(states) > 0), STATES)
+    assert step.size == 41 and np.linalg.lstsq(step(STATES), 1.0 * (STATES[:, 1] > 0))[1] < 1e-12
+
+
 @pytest.mark.parametrize(("states", "size"), [(np.ones((9, 2)), 1), (np.eye(3).repeat(5, 0), 3)])
 def test_few_distinct_states_get_a_knot_each(states, size):
     assert radial_basis(states, 20).size == size

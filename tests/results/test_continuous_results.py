@@ -247,6 +247,19 @@ def test_a_network_and_chains_are_saved_whole(demos, tmp_path, monkeypatch):
         birl.load(tmp_path / "network.nc", terminal=too_far)
 
 
+def test_the_version_two_file_opens():
+    path = Path(__file__).parent / "saved" / "version_2_continuous.nc"
+    loaded, plain = birl.load(path), xr.load_datatree(path)
+    assert loaded.demos.n_choices == 60 and re.search("ReLU.* from the features", repr(loaded))
+    for column in ("mean", "sd"):
+        np.testing.assert_allclose(
+            loaded.summary("reward")[column], plain.reward[column].values.ravel(), rtol=1e-6
+        )
+    whole = birl.load(path, features={"warm": lambda states: (states[:, :1] > 0) * [0, 1]})
+    on = values(whole.summary("policy", states=[[-1.0123, 0], [1.0123, 0]]), "on")["mean"]
+    assert on.iloc[0] < on.iloc[1]
+
+
 def test_the_version_one_file_opens():
     path = Path(__file__).parent / "saved" / "version_1_continuous.nc"
     loaded, plain = birl.load(path), xr.load_datatree(path)

@@ -68,8 +68,8 @@ def _policy(slicer: Slicer) -> Section:
         band, choosing, fit.action_counts, fit.mdp.actions, "sampled state"
     )
     sentence += (
-        " The fit is smooth, so these bands are too narrow if the true policy changes abruptly, as "
-        "it can when the dynamics have no noise."
+        " The fit is smooth. The bands allow for detail that it rounds off, but can be too narrow "
+        "right where the true policy changes abruptly."
     )
     caption = (
         "The probability of choosing an action. The MLE policy is a smooth fit to the choices, "
