@@ -10,6 +10,7 @@ from functools import cache, partial
 import numpy as np
 from continuous_problems import (
     FEATURES,
+    Problem,
     log_columns,
     logged_pairs,
     random_residual,
@@ -19,7 +20,7 @@ from continuous_problems import (
 
 import bayes_irl as birl
 
-LOGS = {(1, 2_000): 200, (2, 2_000): 100, (1, 50_000): 100, (2, 50_000): 60}
+LOGS = {(1, 2_000): 150, (2, 2_000): 100, (1, 50_000): 80, (2, 50_000): 50}
 COLUMNS = ["policy", "least-squares reward", "its coefficients", "coefficients"]
 
 
@@ -36,11 +37,11 @@ def without_residual(dimension, case):
     return solved(steering(dimension), FEATURES if case == "complete" else {})
 
 
-def one_log(dimension, steps, case, index):
+def one_log(dimension, steps, case, index, kind=Problem):
     rng = np.random.default_rng([dimension, steps, len(case), index])
     features = {} if case == "none" else FEATURES
     problem, reward, coefficients = (
-        solved(steering(dimension, random_residual(dimension, rng)), features)
+        solved(steering(dimension, random_residual(dimension, rng), kind), features)
         if case == "incomplete"
         else without_residual(dimension, case)
     )

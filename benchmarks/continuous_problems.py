@@ -111,6 +111,13 @@ class Problem:
         return np.stack(states[warm_up:], axis=1), np.stack(actions[warm_up:], axis=1)
 
 
+class Uncontrolled(Problem):
+    """Two dimensions, of which no action influences the second, as with a price or the weather."""
+
+    def mean_step(self, states):
+        return 0.65 * states[:, None] + self.pushes * [1, 0]
+
+
 class Twin:
     """Two independent problems in two dimensions run as one, with four joint actions.
 
@@ -161,7 +168,7 @@ FEATURES = {"distance": distance, "effort": effort, "bump": bump}
 COEFFICIENTS = np.array([-1.0, -0.5, 2.0])
 
 
-def steering(dimension, residual=lambda states: 0.0, **options):
+def steering(dimension, residual=lambda states: 0.0, kind=Problem, **options):
     """Three actions: rest or one of two pushes. The reward is in `FEATURES`, plus `residual`."""
 
     def reward(states):
@@ -169,8 +176,8 @@ def steering(dimension, residual=lambda states: 0.0, **options):
         return on_state[:, None] + COEFFICIENTS[1] * effort(states) + residual(states)
 
     if dimension == 1:
-        return Problem([[0.0], [-0.5], [0.5]], reward, points=201, **options)
-    return Problem([[0.0, 0.0], [0.5, -0.3], [-0.3, 0.5]], reward, points=37, **options)
+        return kind([[0.0], [-0.5], [0.5]], reward, points=201, **options)
+    return kind([[0.0, 0.0], [0.5, -0.3], [-0.3, 0.5]], reward, points=37, **options)
 
 
 def random_residual(dimension, rng, scale=0.3):
@@ -179,6 +186,26 @@ def random_residual(dimension, rng, scale=0.3):
     phases = rng.uniform(0, 2 * np.pi, 200)
     amplitudes = scale / 10 * (rng.standard_normal((200, 1)) + rng.standard_normal((200, 3)) / 2)
     return lambda states: np.cos(states @ frequencies + phases) @ amplitudes
+
+
+PRICE_FEATURES = {
+    "buy": lambda prices: prices**0 * [0, 1],
+    "price": lambda prices: prices * [0, -1],
+}
+PRICE_COEFFICIENTS = np.array([1.0, 0.008])
+
+
+def price_policy(prices):
+    """No action moves the price, so the soft-optimal policy is a plain logit at any discount."""
+    return softmax((PRICE_COEFFICIENTS[0] - PRICE_COEFFICIENTS[1] * prices) * [0, 1], axis=1)
+
+
+def long_tailed_prices(spread, rng):
+    """A log of 3,000 choices to buy, at a persistent price whose logarithm has sd `spread`."""
+    shocks = spread * rng.standard_normal((100, 31)) * np.r_[1, [0.6] * 30]
+    prices = 100 * np.exp(signal.lfilter([1], [1, -0.8], shocks, axis=1))
+    chances = price_policy(prices[:, :-1].reshape(-1, 1))[:, 1].reshape(100, 30)
+    return to_frame(prices[..., None], 1 * (rng.random(chances.shape) < chances))
 
 
 def logged_pairs(frame, count=2000):

@@ -22,6 +22,7 @@ from bayes_irl.problem.continuous_log import ContinuousLog, thin
 from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.results.continuous import ContinuousFit
 from bayes_irl.results.continuous_refits import Recipe
+from bayes_irl.results.continuous_trouble import log_trouble
 from bayes_irl.results.printing import describe_engine, describe_scales
 
 _SHOWN_STATES = 200
@@ -66,7 +67,10 @@ def fit_continuous(
     states, actions, counts, *_ = log.choices
     shown = np.unique(states[thin(len(states), _SHOWN_STATES)], axis=0)
     action_counts = np.bincount(actions, counts, mdp.n_actions)
-    fit = ContinuousFit(mdp, log.columns, shown, action_counts, names, function, result)
+    trouble, whole = log_trouble(log, mdp, basis), np.flatnonzero((states % 1 == 0).all(axis=0))
+    fit = ContinuousFit(
+        mdp, log.columns, shown, action_counts, names, function, result, trouble, whole.tolist()
+    )
     recipe = Recipe(residual, coefficient_prior, potential_prior, priors, draws, seed, progress)
     return ContinuousPosterior(fit, demos, features, residual.weights, settings, recipe)
 

@@ -10,9 +10,10 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
+from bayes_irl.numerics.scaling import LINEAR_RANGE, column_scaling, squash, unsquash
+
 _CANDIDATES = 10_000
 _WIDTH_IN_SPACINGS = 12.0
-_LINEAR_RANGE = 3.0
 _FEATURE_COLUMNS, _RESOLVED = 24, 0.02
 
 
@@ -43,6 +44,7 @@ class Basis:
     stretch: np.ndarray | float = 1.0  # (d,): how much each standardised column counts
     reach: float | None = None  # `spacing` as it would be without the stretch
     extra_variance: float = 0.0  # what learning the extra columns leaves wrong in each logit
+    linear_range: np.ndarray | float = LINEAR_RANGE  # (d,): where each tail is drawn in
 
     @property
     def n_extras(self) -> int:
@@ -55,7 +57,7 @@ class Basis:
 
     def standardised(self, states: np.ndarray) -> np.ndarray:
         """States in standard deviations, with long tails drawn in."""
-        return _squash((states - self.centre) / self.scale)
+        return squash((states - self.centre) / self.scale, self.linear_range)
 
     def scaled(self, states: np.ndarray) -> np.ndarray:
         return self.standardised(states) * self.stretch
@@ -117,8 +119,7 @@ class Basis:
 
     def knot_states(self) -> np.ndarray:
         """The knots (k, d) in the states' own units."""
-        standard = _LINEAR_RANGE * np.sinh(self.knots / self.stretch / _LINEAR_RANGE)
-        return self.centre + self.scale * standard
+        return self.centre + self.scale * unsquash(self.knots / self.stretch, self.linear_range)
 
     def with_extra(
         self,
@@ -175,15 +176,12 @@ def radial_basis(states: np.ndarray, size: int, stretch: np.ndarray | float = 1.
     >>> basis(np.array([[0.3]])).shape
     (1, 8)
     """
-    trimmed = np.clip(states, *np.quantile(states, [0.01, 0.99], axis=0))
-    centre = trimmed.mean(axis=0)
-    scale = np.where(np.ptp(trimmed, axis=0) > 0, trimmed.std(axis=0), states.std(axis=0))
-    scale = np.where(np.ptp(states, axis=0) > 0, scale, 1.0)
+    centre, scale, linear_range = np.transpose([column_scaling(column) for column in states.T])
     # Sorted, so that the knots do not depend on the order of the rows.
     distinct = np.unique(states, axis=0)
     step = 1 + len(distinct) // _CANDIDATES
     candidates = np.vstack([distinct[::step], distinct[-1:]])
-    candidates = _squash((candidates - centre) / scale)
+    candidates = squash((candidates - centre) / scale, linear_range)
     knots, spacing = _spread_knots(candidates * stretch, size)
     reach = max(cdist(candidates, knots / stretch).min(axis=1).max(), spacing)
 
@@ -198,7 +196,8 @@ def radial_basis(states: np.ndarray, size: int, stretch: np.ndarray | float = 1.
     mixing[:-1, 1:] = weights
     mixing[-1, 1:] = -kernels.mean(axis=0) @ weights
     at_knots = np.hstack([np.ones((count, 1)), shapes])
-    return Basis(centre, scale, knots, spacing, at_knots, mixing, stretch=stretch, reach=reach)
+    shape = {"stretch": stretch, "reach": reach, "linear_range": linear_range}
+    return Basis(centre, scale, knots, spacing, at_knots, mixing, **shape)
 
 
 def covariance_root(covariance: np.ndarray) -> np.ndarray:
@@ -207,10 +206,6 @@ def covariance_root(covariance: np.ndarray) -> np.ndarray:
     strengths, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
     strengths[strengths < 1e-13] = 0.0
     return scale[:, None] * vectors * np.sqrt(strengths)
-
-
-def _squash(standard: np.ndarray) -> np.ndarray:
-    return _LINEAR_RANGE * np.arcsinh(standard / _LINEAR_RANGE)
 
 
 def _spread_knots(points: np.ndarray, size: int) -> tuple[np.ndarray, float]:

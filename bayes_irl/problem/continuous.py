@@ -79,7 +79,22 @@ class ContinuousMDP:
         """Whether each of the states (n, d) ends an episode."""
         if self.terminal is None:
             return np.zeros(len(states), dtype=bool)
-        return checked(self.terminal(states.copy()), states, "terminal", [(len(states),)]) != 0
+        values = row_by_row(self.terminal, states, "terminal")
+        return checked(values, states, "terminal", [(len(states),)]) != 0
+
+    def simulate(
+        self, states: np.ndarray, action: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The simulator's next states (n, d), and whether (n,) each ends the episode."""
+        assert self.simulator is not None
+        count, name = len(states), "simulator(states, action, rng)"
+        result = _called(self.simulator, name, states, self.actions[action], rng)
+        paired = isinstance(result, tuple) and len(result) == 2
+        after, ended = result if paired else (result, np.zeros(count))
+        shapes = [states.shape, *[(count,)] * (states.shape[1] == 1)]
+        after = checked(after, states, "simulator", shapes).reshape(states.shape)
+        ended = checked(ended, states, "simulator (its second result)", [(count,)]) != 0
+        return after, ended | self.is_terminal(after)
 
     def pair_function(self, function: Any, name: str) -> StateFunction:
         """A user's function of the states, made to return finite values (n, A)."""
@@ -91,7 +106,7 @@ class ContinuousMDP:
 
         def evaluate(states: np.ndarray) -> np.ndarray:
             shape = (len(states), self.n_actions)
-            values = function(states.copy())
+            values = row_by_row(function, states, name)
             if isinstance(values, pd.DataFrame) and set(values.columns) == set(self.actions):
                 values = values[self.actions]
             values = checked(values, states, name, [shape, shape[:1], (len(states), 1)])
@@ -124,6 +139,34 @@ class ContinuousMDP:
         return distinct_labels(list(features), "features").to_flat_index(), evaluate
 
 
+def row_by_row(function: StateFunction, states: np.ndarray, name: str) -> Any:
+    """What a user's function returns, once a row is seen not to depend on the others."""
+    values = _called(function, name, states)
+    among = real_array(values, f"the result of {name}")
+    if len(states) > 1 and among.shape[:1] == (len(states),) and np.isfinite(among).all():
+        sizes = np.abs(among).reshape(len(states), -1).sum(axis=1)
+        for row in (sizes.argmin(), sizes.argmax()):
+            with np.errstate(all="ignore"):
+                alone = np.asarray(_called(function, name, states[[row, row]]), dtype=float)
+            if not np.allclose(alone[0], among[row], rtol=0, atol=1e-4 * sizes.max()):
+                raise InputError(
+                    f"{name} changes at the state {states[row].tolist()} with the other states "
+                    "that it is given. It must work row by row: put a fixed number in place of "
+                    "any mean, maximum or random draw."
+                )
+    return values
+
+
+def _called(function: Callable[..., Any], name: str, states: np.ndarray, *more: Any) -> Any:
+    try:
+        return function(states.copy(), *more)
+    except (IndexError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{name} raised {type(error).__name__}: {error}. It gets the states as one NumPy array "
+            f"of shape {states.shape}, so the first column is states[:, 0]."
+        ) from error
+
+
 def checked(values: Any, states: np.ndarray, name: str, shapes: list[tuple]) -> np.ndarray:
     """What a user's function returned for `states`, if it is finite and has one of `shapes`."""
     array = real_array(values, f"the result of {name}")
@@ -143,6 +186,10 @@ def checked(values: Any, states: np.ndarray, name: str, shapes: list[tuple]) -> 
 
 def state_array(states: Any, columns: pd.Index) -> np.ndarray:
     """States to evaluate at, (n, d), from an array or a table that has the log's state columns."""
+    # With one numbered column, a Series is a list of states and not a row.
+    may_be_row = isinstance(states, pd.Series) and (len(columns) > 1 or isinstance(columns[0], str))
+    if may_be_row and all(name in states.index for name in columns):
+        states = states.to_frame().T.infer_objects()
     if isinstance(states, Mapping):
         states = pd.DataFrame(states)
     if hasattr(states, "columns"):

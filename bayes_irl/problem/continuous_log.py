@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_irl.errors import InputError
-from bayes_irl.problem.continuous import ContinuousMDP, checked
+from bayes_irl.problem.continuous import ContinuousMDP
 from bayes_irl.problem.demonstrations import Demonstrations, require_demonstrations
 from bayes_irl.problem.labels import locate, show
 from bayes_irl.problem.log import Log
@@ -92,23 +92,17 @@ class ContinuousLog:
         if counts.sum() < FEWEST_MOVES:
             raise InputError(
                 f"The log shows where the action {show(mdp.actions[action])} led {counts.sum():g} "
-                f"times, and learning its dynamics takes at least {FEWEST_MOVES}. Give "
-                "ContinuousMDP a `simulator`, or leave the action out."
+                f"times, and learning its dynamics takes at least {FEWEST_MOVES}. If it ends the "
+                "episode, add a last row with a blank action and a state that `terminal` is true "
+                "of. Otherwise give ContinuousMDP a `simulator`, or leave the action out."
             )
         return Moves(self.choices.states[rows], self.states[after], self.ended[after], counts)
 
     def _simulate(self, action: int, mdp: ContinuousMDP, rng: np.random.Generator) -> Moves:
-        assert mdp.simulator is not None
         logged = len(self.choices.states)
         count = int(np.clip(10 * logged, 20_000, 200_000))
         states = self.choices.states[np.resize(rng.permutation(logged), count)]
-        result = mdp.simulator(states.copy(), mdp.actions[action], rng)
-        paired = isinstance(result, tuple) and len(result) == 2
-        after, ended = result if paired else (result, np.zeros(count))
-        shapes = [states.shape, *[(count,)] * (states.shape[1] == 1)]
-        after = checked(after, states, "simulator", shapes).reshape(states.shape)
-        ended = checked(ended, states, "simulator (its second result)", [(count,)]) != 0
-        return Moves(states, after, ended | mdp.is_terminal(after), np.ones(count))
+        return Moves(states, *mdp.simulate(states, action, rng), np.ones(count))
 
 
 def _numbers(log: Log) -> tuple[pd.Index, np.ndarray]:

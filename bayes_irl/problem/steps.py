@@ -55,7 +55,7 @@ class Clock(NamedTuple):
 def numeric_clock(span: Callable[[Formula], tuple[float, float]], is_whole: bool) -> Clock:
     """The clock of numeric steps. `span(formula)` is the formula's least and greatest value."""
 
-    def within(formula: Formula, low: int, high: int) -> bool:
+    def within(formula: Formula, low: float, high: float) -> bool:
         least, greatest = span(formula)
         return low <= least and greatest <= high
 

@@ -1,6 +1,7 @@
 """A fit over continuous states under the user's labels: tables, draws and trouble."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -44,6 +45,9 @@ class ContinuousFit:
     feature_names: pd.Index
     features: StateFunction  # from (n, d) to (n, A, K)
     result: ContinuousDraws
+    # Files of format version 1 have neither of these.
+    log_trouble: Sequence[str] = ()
+    whole_columns: Sequence[int] = ()  # those that hold only whole numbers
 
     @property
     def has_residual(self) -> bool:
@@ -179,7 +183,14 @@ class ContinuousFit:
         neither = np.zeros(len(self.feature_names), dtype=bool)
         weak = (result.prior_share > MOSTLY_PRIOR) & ~result.unidentified
         found = trouble.Identification(result.unidentified, weak, neither, neither, np.empty(0))
-        messages = trouble.about_coefficients(found, self.feature_names, result.prior_distance)
+        messages = [*self.log_trouble]
+        messages += trouble.about_coefficients(found, self.feature_names, result.prior_distance)
+        if result.faint:
+            messages.append(
+                "A feature may only seem to change no choice, since its effect is within the noise "
+                "of the learnt dynamics. If the actions do influence it, keep it: a longer log or "
+                "a `simulator` may identify it."
+            )
         if (rare := self.action_counts < _FEW_CHOICES).any():
             messages.append(
                 f"The log holds fewer than {_FEW_CHOICES} choices of "

@@ -108,11 +108,17 @@ class Slicer:
             ends = real_array(between, "between")
             if ends.shape != (2,) or not (np.isfinite(ends).all() and ends[0] < ends[1]):
                 raise InputError(f"`between` must be a low and a high end, not {show(between)}.")
-            return np.linspace(ends[0], ends[1], points)
+            return self._spread(column, ends[0], ends[1], points)
         values = self.sample.states[:, column]
         if len(distinct := np.unique(values)) <= FEW_VALUES:
             return distinct if len(distinct) > 1 else distinct + np.linspace(-1, 1, points)
         low, high = np.quantile(values, [0.002, 0.998], method="nearest")
+        return self._spread(column, low, high, points)
+
+    def _spread(self, column: int, low: float, high: float, points: int) -> np.ndarray:
+        """Even points, but for a column of whole numbers, which has nothing in between."""
+        if column in self.fit.whole_columns and high - low >= 2:
+            return np.unique(np.linspace(np.ceil(low), np.floor(high), points).round())
         return np.linspace(low, high, points)
 
     def _held(self, at: Any) -> np.ndarray:

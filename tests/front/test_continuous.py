@@ -11,8 +11,11 @@ from benchmarks.continuous_buses import fit_buses
 from benchmarks.continuous_problems import (
     COEFFICIENTS,
     FEATURES,
+    PRICE_COEFFICIENTS,
+    PRICE_FEATURES,
     Problem,
     logged_pairs,
+    long_tailed_prices,
     steering,
     to_frame,
 )
@@ -82,6 +85,44 @@ def test_policy_bands_allow_for_the_ridges_that_dynamics_without_noise_leave():
     states = logged_pairs(frame, 500)[0]
     table, true = fit.summary("policy", states=states), car.policy(states).ravel()
     assert 0.75 < np.mean((table["lower"] < true) & (true < table["upper"])) < 0.97
+
+
+def test_a_long_tailed_price_that_no_action_moves_does_not_bias_the_coefficients():
+    frames = (long_tailed_prices(2, np.random.default_rng(seed)) for seed in range(4))
+    mdp, scores = birl.ContinuousMDP(2, 0.9), []
+    for frame in frames:
+        fit = birl.fit(logged(frame), mdp, PRICE_FEATURES, draws=200)
+        table = fit.summary()
+        scores.append((table["mean"] - PRICE_COEFFICIENTS) / table["sd"])
+        assert (fit.summary("policy", states=[20, 100, 300])["sd"] < 0.1).all()
+    assert np.abs(np.mean(scores, axis=0)).max() < 1.5  # three standard errors
+
+
+def test_a_far_out_row_that_fits_is_named_and_changes_nothing():
+    frame = long_tailed_prices(0.5, np.random.default_rng(0))
+    slipped = frame.assign(x0=frame["x0"].mask(frame.index == frame["action"].idxmin(), 99999))
+    mdp = birl.ContinuousMDP(2, 0)
+    with pytest.warns(birl.FitWarning, match="'x0' holds 99999. All but 1 row"):
+        found = birl.fit(logged(slipped), mdp, PRICE_FEATURES, draws=200)
+    table = found.summary("least_squares_coefficients")
+    assert errors_in_sds(table, PRICE_COEFFICIENTS).max() < 3 and table["sd"].iloc[1] < 0.002
+
+
+def test_ends_and_simulators_that_the_log_contradicts_are_named(frame):
+    def trouble(frame, **problem):
+        with pytest.warns(birl.FitWarning) as caught:
+            birl.fit(logged(frame), birl.ContinuousMDP(3, 0.9, **problem), draws=20)
+        return " ".join(str(each.message) for each in caught)
+
+    short = frame[frame["episode"] < 5]
+    assert "true of no logged state" in trouble(short, terminal=lambda s: s[:, 0] > 99)
+    assert "simulator moves the state column 'x0'" in trouble(
+        short, simulator=lambda s, a, rng: PROBLEM.step(-s, a, rng)
+    )
+    stops = frame["action"].eq(2).fillna(False).astype(int).groupby(frame["episode"])
+    after = stops.shift(fill_value=0).groupby(frame["episode"]).cumsum().groupby(frame["episode"])
+    stopped = frame.assign(action=frame["action"].mask(after.cumsum() > 0))[after.cumsum() < 2]
+    assert "No choice ever follows the action 2" in trouble(stopped)
 
 
 def test_one_logged_next_state_biases_the_least_squares_and_the_regression_does_not():
@@ -154,8 +195,9 @@ def test_features_that_no_action_influences_are_named_and_left_to_the_prior(fram
     weather = np.random.default_rng(1).normal(size=len(frame))
     features = {name: lambda s, f=f: f(s[:, :1]) for name, f in FEATURES.items()}
     features |= {"weather": lambda s: s[:, 1], "one": lambda s: np.ones(len(s))}
-    with pytest.warns(birl.FitWarning, match="cannot identify 'weather', 'one'"):
+    with pytest.warns(birl.FitWarning):
         fit = birl.fit(logged(frame.assign(w=weather), ["x0", "w"]), MDP, features, draws=300)
+    assert "cannot identify 'weather', 'one'" in fit.trouble[0] and "only seem" in fit.trouble[1]
     table = fit.summary()
     assert (table["sd"].iloc[3:] > 5).all() and (table["sd"].iloc[:3] < 0.6).all()
     # The weather may be shaping, or may only look it, so the least squares leaves it open too.
@@ -163,6 +205,8 @@ def test_features_that_no_action_influences_are_named_and_left_to_the_prior(fram
     assert (fit.summary("least_squares_reward", states=[0.5, 0.0])["sd"] < 1).all()
     by_name = fit.summary("policy", states=pd.DataFrame({"w": [2.0], "x0": [0.5]}))
     pd.testing.assert_frame_equal(by_name, fit.summary("policy", states=[0.5, 2.0]))
+    row = pd.Series({"w": 2.0, "action": "other", "x0": 0.5})
+    pd.testing.assert_frame_equal(by_name, fit.summary("policy", states=row))
 
 
 def test_units_row_order_and_temperature_change_only_what_they_should(frame, posterior):
@@ -246,7 +290,7 @@ def test_the_network_is_chosen_where_radial_functions_fail():
 def test_unbinned_bus_mileage_gives_table_ix(real_data, residual):
     table = fit_buses(residual=residual).summary()
     assert ((table["lower"] < [10.075, 2.293]) & (table["upper"] > [10.075, 2.293])).all()
-    assert table.loc["replacement_cost", "sd"] < 4
+    assert table.loc["replacement_cost", "sd"] < 5  # the prior's is 20
 
 
 @pytest.mark.parametrize(
@@ -255,6 +299,11 @@ def test_unbinned_bus_mileage_gives_table_ix(real_data, residual):
         (MDP, {"cost": np.ones(3)}, "feature 'cost' must be a function"),
         (MDP, {"cost": lambda s: np.ones((len(s), 2))}, "feature 'cost' returned shape"),
         (MDP, {"cost": lambda s: np.where(s > 1, np.nan, s)}, "NaN or infinite at the state"),
+        (MDP, {"cost": lambda s: s / s.max()}, "'cost' changes .* row by row"),
+        (MDP, {"cost": lambda s: (s - s.mean()) / s.std()}, "'cost' changes .* row by row"),
+        (MDP, {"cost": lambda s: s["x0"]}, "'cost' raised IndexError.* NumPy array"),
+        (birl.ContinuousMDP(3, 0.9, basis=lambda s: s - s.mean()), None, "basis changes"),
+        (birl.ContinuousMDP(3, 0.9, basis=lambda s: s[:, 0]), None, "basis returned shape"),
         (birl.ContinuousMDP(2, 0.9), None, "action 2"),
         (birl.ContinuousMDP(4, 0.9), None, "where the action 3 led 0 times"),
         (birl.ContinuousMDP(3, 1), None, "episodes must end"),

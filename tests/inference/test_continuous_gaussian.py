@@ -66,19 +66,19 @@ def test_regressed_expectation_is_unbiased_and_knows_its_error():
     assert 0.6 < np.sqrt(np.mean(np.square(scores))) < 1.2
 
 
-def test_noise_moments_match_the_spread_over_repeated_regressions():
+def test_error_products_match_the_spread_over_repeated_regressions():
     rng = np.random.default_rng(0)
     states = rng.normal(size=(3000, 1))
     basis = radial_basis(states, 6)
-    gram, potential = basis(states).T @ basis(states) / 3000, rng.normal(size=6)
+    gram = basis(states).T @ basis(states) / 3000
     matrices, claimed = [], []
     for _ in range(150):
         after = 0.6 * states + 0.5 * rng.normal(size=states.shape)
         step = regress(Moves(states, after, np.zeros(3000, bool), np.ones(3000)), basis)
         matrices.append(step.matrix)
-        claimed.append(step.noise_moments(potential, gram))
+        claimed.append(step.error_products(gram, rng))
     noises = matrices - np.mean(matrices, axis=0)
-    found = np.mean(noises.mT @ gram @ noises @ potential, axis=0)
+    found = np.mean(noises.mT @ gram @ noises, axis=0)
     assert np.linalg.norm(np.mean(claimed, axis=0) - found) < 0.2 * np.linalg.norm(found)
 
 

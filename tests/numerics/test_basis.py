@@ -43,6 +43,15 @@ def test_a_stretch_gives_the_knots_to_the_column_that_matters():
     assert drawn.gap(STATES).max() == 0 < drawn.gap(np.array([[5e6, 0.1]]))
 
 
+@pytest.mark.parametrize("share", [1, 0.2])
+def test_the_bulk_of_a_long_tailed_column_is_resolved(share):
+    rng = np.random.default_rng(0)
+    states = np.exp(2 * rng.normal(size=(3000, 1))) * (rng.random((3000, 1)) < share)
+    target, basis = 1 / (1 + np.exp(np.minimum(states[:, 0], 50) - 1)), radial_basis(states, 26)
+    assert np.std(basis(states) @ np.linalg.lstsq(basis(states), target)[0] - target) < 0.005
+    np.testing.assert_allclose(basis(basis.knot_states()), basis.at_knots, atol=1e-5)
+
+
 def test_only_features_that_the_basis_cannot_follow_join_it():
     basis, line = radial_basis(STATES, 40), lambda states: states[:, 1:, None]
     assert basis.with_features(line, STATES).size == 40

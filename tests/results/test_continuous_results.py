@@ -226,6 +226,13 @@ def test_other_functions_than_the_fitted_ones_are_refused(saved, read_once, give
         birl.load(saved, **given)
 
 
+def test_a_column_of_whole_numbers_is_drawn_at_whole_numbers():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"age": rng.integers(50, 71, 300), "action": rng.integers(0, 2, 300)})
+    fit = birl.fit(birl.Demonstrations(frame, state="age"), birl.ContinuousMDP(2, 0), draws=20)
+    assert fit.plot_policy(1).axes[0].lines[0].get_xdata().tolist() == list(range(50, 71))
+
+
 def test_a_network_and_chains_are_saved_whole(demos, tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     layers = (rng.normal(size=(3, 4)), rng.normal(size=(5, 2)))

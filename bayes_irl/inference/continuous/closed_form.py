@@ -18,7 +18,8 @@ from bayes_irl.inference.continuous.scales import ScaleSampler, Weighed
 _ROUNDS = 40
 _ADAPTIVE_ROUNDS = 10
 _LARGEST_STEP = 1.5
-_LEAST_SIGNAL_TO_NOISE = 4.0
+_CUTS, _SPARE_NATS = 6, 10.0
+_LEAST_SIGNAL_TO_NOISE = 2.0
 
 
 @dataclass(frozen=True)
@@ -79,9 +80,10 @@ def find_peak(model: Model, q: np.ndarray, rng: np.random.Generator) -> Peak:
     sampler = ScaleSampler(model.priors, rng)
     potential = np.zeros(design.basis.size)
     longest, last_step = 1.0, np.zeros(design.size)
+    prior_information = last_information = np.diag(model.priors.coefficient_precision)
     needs_value = bool(model.dynamics.steps or design.n_features or model.priors.potential)
+    expansion = design.expand(q, value=needs_value)
     for round_ in range(_ROUNDS):
-        expansion = design.expand(q, value=needs_value)
         linear = Linearised(model, q, expansion)
         error_roots = model.dynamics.error_roots(design, potential)
         adapt = round_ < _ADAPTIVE_ROUNDS
@@ -91,16 +93,35 @@ def find_peak(model: Model, q: np.ndarray, rng: np.random.Generator) -> Peak:
         step = linear.soft_q(acting) - q
         # The step's squared length in standard errors, summed over every direction.
         length = step @ expansion.information @ step
-        converged = round_ > 0 and length < 0.05
+        # A far-out row that is nearly certain can hold a coefficient still for many short steps.
+        # It shows in the coefficient's information, which falls at each of them.
+        information = np.diag(expansion.information)[: design.n_features] + prior_information
+        is_steady = np.allclose(information, last_information, rtol=0.2, atol=0)
+        converged, last_information = round_ > 0 and length < 0.05 and is_steady, information
         if converged and (sampler.settled or not adapt):
             break
         if round_ > 3 and step @ expansion.information @ last_step < -length / 2:
             longest = max(longest / 2, 0.1)  # the steps are swinging back and forth
         share = min(longest, _LARGEST_STEP / max(design.typical_change(step), 1e-300))
-        last_step = share * step
+        last_step, expansion = _safe_step(design, q, share * step, expansion, needs_value)
         q = q + last_step
         potential += (longest if round_ else 1) * (linear.potential(acting) - potential)
     return Peak(linear, gaussian, weighed, linear.q + step, bool(converged))
+
+
+def _safe_step(
+    design: Design, q: np.ndarray, step: np.ndarray, here: Expansion, value: bool
+) -> tuple[np.ndarray, Expansion]:
+    """The step, and the expansion at its end.
+
+    It is cut short if it makes a far-out choice all but impossible: there is no way back from that.
+    """
+    for cuts in range(_CUTS):
+        there, taken = design.expand(q + step / 4**cuts, value=value), step / 4**cuts
+        gain, cost = here.gradient @ taken, taken @ here.information @ taken / 2
+        if there.log_likelihood > here.log_likelihood + gain - 3 * cost - _SPARE_NATS:
+            break
+    return taken, there
 
 
 @dataclass(frozen=True)

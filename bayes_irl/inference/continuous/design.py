@@ -32,6 +32,7 @@ class Block(NamedTuple):
 class Expansion:
     """The log-likelihood and the soft value around one Q."""
 
+    log_likelihood: float
     gradient: np.ndarray  # (p,)
     information: np.ndarray  # (p, p)
     value_slope: np.ndarray  # (m, p): the soft value is value_slope @ Q + value_offset
@@ -110,12 +111,13 @@ class Design:
         surprises = np.zeros((width, self.n_actions))
         by_pair = np.zeros((len(pairs), width, width))
         by_action = np.zeros((self.n_actions, width, width))
-        entropy = np.zeros(size)
+        entropy, log_likelihood = np.zeros(size), 0.0
         for block in self.blocks():
             counts = self.choices.counts[block.rows]
             log_policy = log_softmax(self.values(block, q), axis=1)
             policy = np.exp(log_policy)
             chosen = np.eye(self.n_actions)[self.choices.actions[block.rows]]
+            log_likelihood += counts @ (chosen * log_policy).sum(axis=1)
             surprises += block.columns.T @ (counts[:, None] * (chosen - policy))
             for total, (first, second) in zip(by_pair, pairs, strict=True):
                 total += weighted_gram(block.columns, counts * policy[:, first] * policy[:, second])
@@ -135,7 +137,9 @@ class Design:
             gram = by_action[:, :size, :size].sum(axis=0)
             slope = self.project(gram, (by_action[:, :size] @ self.places).sum(axis=0))
             offset = self.project(gram, entropy)
-        return Expansion(self.gather(surprises), information, slope, offset, overlap)
+        return Expansion(
+            log_likelihood, self.gather(surprises), information, slope, offset, overlap
+        )
 
     def _overlap(self, gram: np.ndarray) -> np.ndarray:
         """Least squares on the features, over the visited pairs, with a free constant."""
@@ -169,8 +173,12 @@ class Design:
         return Block(slice(0), self.columns(self.sample_states))
 
     def typical_change(self, step: np.ndarray) -> float:
-        """The root mean square change that a step in Q makes to the centred logits."""
-        return float(np.sqrt(self.values(self.sample, step).var(axis=1).mean()))
+        """The root mean square change that a step in Q makes to the centred logits.
+
+        A feature's long tail would dominate it, where the choice is certain either way.
+        """
+        squares = self.values(self.sample, step).var(axis=1)
+        return float(np.sqrt(min(squares.mean(), np.quantile(squares, 0.9) or np.inf)))
 
 
 def evaluate(

@@ -7,7 +7,7 @@ shrunk hard, while under deterministic dynamics nothing is.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from bayes_irl.numerics.basis import Basis, covariance_root
 from bayes_irl.problem.continuous_log import ContinuousLog, Moves, thin
 
 _SAMPLE_ROWS = 5000
+_NOISE_DRAWS = 64
 _ALLOWED_DEVIANCE = 3.0
 _CLEAR_SIGNAL = 16.0  # a squared t statistic
 _SIGNAL_TO_NOISE = np.geomspace(1e-4, 1e8, 37)
@@ -32,6 +33,21 @@ class NextColumns:
     prior_share: np.ndarray  # (m, m): the part of the posterior variance due to shrinkage
     inputs: np.ndarray  # (n, m): a sample of the moves, in `directions`
     errors: np.ndarray  # (n, m): their residuals, scaled to stand for all the moves
+    doubt: np.ndarray | None = None  # (m, m): what was taken out of `matrix` as noise
+
+    def less(self, doubt: np.ndarray) -> "NextColumns":
+        """Without a part (m, m) of `matrix`. That part may be real, so it counts as error."""
+        return replace(self, matrix=self.matrix - doubt, doubt=doubt)
+
+    def error_products(self, gram: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """(m, m): the expected products, under `gram`, of the errors in the columns of `matrix`."""
+        rotated = self.directions.T @ gram @ self.directions
+        products = np.diag(np.diag(rotated) @ self.prior_share)
+        # A wild bootstrap, since the exact sum costs the fourth power of m.
+        for signs in rng.choice([-1.0, 1.0], (_NOISE_DRAWS, len(self.errors), 1)):
+            drawn = self.variances * (self.inputs.T @ (signs * self.errors))
+            products += drawn.T @ rotated @ drawn / _NOISE_DRAWS
+        return products
 
     def error_covariance(self, *potentials: np.ndarray) -> np.ndarray:
         """Joint covariance of the errors in `matrix @ f`, for each f, stacked."""
@@ -40,18 +56,17 @@ class NextColumns:
             [[np.diag(self.prior_share @ (f * g)) for g in potentials] for f in potentials]
         )
         rotation = np.kron(np.eye(len(potentials)), self.directions)
-        return rotation @ (influence.T @ influence + shrinkage) @ rotation.T
+        covariance = rotation @ (influence.T @ influence + shrinkage) @ rotation.T
+        if self.doubt is not None:
+            removed = (np.array(potentials) @ self.doubt.T).ravel()
+            covariance += np.outer(removed, removed)
+        return covariance
 
     def noise_products(self, potentials: np.ndarray, seen_by: np.ndarray) -> np.ndarray:
         """Expected inner products (K, K) of the noise in `seen_by @ matrix @ f`, for K rows f."""
         root = np.linalg.qr(seen_by @ self.directions, mode="r")
         noises = np.array([(self._influence(f) @ root.T).ravel() for f in potentials])
         return noises @ noises.T
-
-    def noise_moments(self, potential: np.ndarray, gram: np.ndarray) -> np.ndarray:
-        """(m,): the expected product, under `gram`, of each column's noise with the potential's."""
-        weighted = self._influence(potential) @ (self.directions.T @ gram @ self.directions)
-        return ((self.inputs * weighted).T @ self.errors * self.variances).sum(axis=0)
 
     def _influence(self, potential: np.ndarray) -> np.ndarray:
         return self.inputs * (self.errors @ (self.variances * potential).T)

@@ -1,7 +1,7 @@
 """A fit as plain arrays: how it is made, and its values at any states."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.special import logsumexp
@@ -9,6 +9,7 @@ from scipy.special import logsumexp
 from bayes_irl.inference.continuous import closed_form
 from bayes_irl.inference.continuous.closed_form import Model, Peak, Sample
 from bayes_irl.inference.continuous.design import evaluate
+from bayes_irl.inference.continuous.influence import without_false_influence
 from bayes_irl.inference.continuous.least_squares import LeastSquares
 from bayes_irl.inference.continuous.policy import SoftmaxPolicy, floored_log_policy
 from bayes_irl.inference.continuous.resolution import Ripples, draw_ripples
@@ -40,6 +41,7 @@ class ContinuousDraws:
     chains: int = 1
     statistics: dict[str, np.ndarray] = field(default_factory=dict)  # NUTS's, (chains, draws)
     ripples: Ripples | None = None  # files of format version 1 have none
+    faint: bool = False  # whether some blindness is only to within the dynamics' noise
 
     def values(self, name: str, states: np.ndarray, features: np.ndarray) -> np.ndarray:
         """Draws (n, A, J) of a function at states (n, d) that have `features` (n, A, K).
@@ -76,7 +78,9 @@ def fit_model(
     design, count = model.design, model.design.n_features
     logits = mle.logits.reshape(design.n_actions, -1)
     start = np.pad(logits, [(0, 0), (0, design.basis.size - mle.basis.size)])
-    peak = closed_form.find_peak(model, np.r_[np.zeros(count), start.ravel()], rng)
+    start = np.r_[np.zeros(count), start.ravel()]
+    model = replace(model, dynamics=without_false_influence(model.dynamics, design, start, rng))
+    peak = closed_form.find_peak(model, start, rng)
     sample, statistics = sampler(peak) if sampler else (closed_form.draw(peak, draws, rng), {})
     potential = peak.linear.expansion.value_slope @ peak.q + peak.linear.expansion.value_offset
     blind, prior = closed_form.blind_directions(peak), model.priors.coefficients
@@ -116,11 +120,12 @@ def fit_model(
         floor=floor,
         mode=mode - (mode - prior.mean) @ to_blind @ blind.T,
         mle=mle,
-        unidentified=np.linalg.norm(blind, axis=1) > 0.1 * widths,
+        unidentified=np.sum(blind**2, axis=1) > coefficients.var(axis=0) / 2,
         prior_distance=np.abs(coefficients.mean(axis=0) - prior.mean) / widths,
         prior_share=coefficients.var(axis=0) / widths**2,
         converged=peak.converged,
         chains=len(statistics["diverging"]) if statistics else 1,
         statistics=statistics,
         ripples=draw_ripples(design, functions | undisturbed, rng),
+        faint=bool(least_squares.doubtful.any()),
     )

@@ -123,22 +123,11 @@ class LeastSquares:
             moment = (flat_root.T @ (flat_root @ residual))[design.part(action)]
             root = self.dynamics.discount * covariance_root(step.moment_covariance(moment))
             errors[:, count:] += rng.standard_normal((len(reward), len(root))) @ root.T
-        # The regression's shrinkage undoes an unknown share of the pull, so each draw has its own.
-        shares = rng.normal(1, 1, (len(reward), 1))
-        errors[:, count:] -= shares * self._attenuation(potential + centre.potential[0])
         # The smallest change to the reward that would have the same effect.
         columns = np.hstack([np.vstack(self._features), flat_root @ self.shaping])
         norms = np.linalg.norm(columns, axis=0) + 1e-300
         disturbance = np.linalg.lstsq((columns / norms).T, (errors / norms).T, rcond=1e-5)[0]
         return self(reward, disturbance.reshape(*self.root.shape[:2], -1))
-
-    def _attenuation(self, potential: np.ndarray) -> np.ndarray:
-        """(m,): how noise in the learnt dynamics pulls the potential's normal equations to 0."""
-        pull = np.zeros(len(potential))
-        for action, step in enumerate(self.dynamics.steps):
-            root = np.vstack(self.root)[:, self.design.part(action)]
-            pull += step.noise_moments(potential, root.T @ root)
-        return self.dynamics.discount**2 * pull
 
     def _measure(self, block: Block) -> np.ndarray:
         """The mass (n, A) that the least squares gives each pair."""

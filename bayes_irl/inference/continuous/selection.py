@@ -8,7 +8,7 @@ from bayes_irl.inference.continuous.design import Design, Tick
 from bayes_irl.inference.continuous.network import average, log_probabilities, train_pair
 from bayes_irl.inference.continuous.policy import fit_softmax
 from bayes_irl.numerics.basis import Basis, radial_basis
-from bayes_irl.problem.continuous import StateFunction
+from bayes_irl.problem.continuous import StateFunction, checked, row_by_row
 from bayes_irl.problem.continuous_log import Choices
 
 SAMPLE_ROWS = 10_000
@@ -28,6 +28,8 @@ def choose_basis(
     count, dimension = choices.states.shape
     sample = choices.thinned(SAMPLE_ROWS).states
     if callable(kind):
+        shape = np.shape(values := row_by_row(kind, sample, "basis"))
+        checked(values, sample, "basis", [(len(sample), shape[1] if len(shape) > 1 else 1)])
         return radial_basis(choices.states, 1).with_extra(kind, sample)
     # A little more than the rate at which a twice differentiable policy can be resolved.
     total = choices.counts.sum()
