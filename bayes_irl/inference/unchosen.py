@@ -81,6 +81,7 @@ class Unchosen:
         grid, mass = tilted(*np.array([cavity_mean, cavity_variance, skewness, visits])[..., None])
         tilted_mean = np.sum(mass * grid, axis=1)
         tilted_variance = np.sum(mass * (grid - tilted_mean[:, None]) ** 2, axis=1)
+        tilted_variance = np.maximum(tilted_variance, 1e-12)  # a wild round may fill one grid point
 
         information = np.maximum(1 / tilted_variance - 1 / cavity_variance, 1e-6 / cavity_variance)
         score = (tilted_mean - cavity_mean) / cavity_variance + information * (tilted_mean - mean)

@@ -88,15 +88,20 @@ class Slicer:
         return self.fit.result.basis.gap(states) > 0
 
     def names(self, states: np.ndarray) -> pd.Index:
-        """States as they read in a sentence, rounded to suit each column's spread."""
-        errors = self.sample.states.std(axis=0) / 3
+        """States as they read in a sentence."""
         return as_index(
             ", ".join(
-                f"{label(name, 20)} {number(value, error)}"
-                for name, value, error in zip(self.fit.columns, state, errors, strict=True)
+                f"{label(name, 20)} {self.rounded(column, state[column])}"
+                for column, name in enumerate(self.fit.columns)
             )
             for state in states
         )
+
+    def rounded(self, column: int, value: float) -> str:
+        """A value as text, to suit its column's spread."""
+        if column in self.fit.whole_columns and value % 1 == 0:
+            return number(value, 10)
+        return number(value, self.sample.states[:, column].std() / 3)
 
     def default_states(self) -> np.ndarray:
         """Every state that the plots and the report read when they are given none."""

@@ -12,7 +12,6 @@ from bayes_irl.results.plots import bands, canvas, maps
 from bayes_irl.results.plots.canvas import BLUE, GREY, SKY, VERMILION, Panel, literal
 from bayes_irl.results.slices import Slicer
 from bayes_irl.results.summaries import check_request
-from bayes_irl.results.wording import number
 
 REWARDS = ("reward", "least_squares_reward")
 _BINS = 24
@@ -134,9 +133,8 @@ def _draw_frequencies(
 
 def _held(slicer: Slicer, state: np.ndarray, columns: list[int]) -> str:
     """A second line for an axis, which says where the other columns are held."""
-    errors = slicer.sample.states.std(axis=0) / 3
     parts = [
-        f"{literal(name, 12)} {number(value, errors[column])}"
+        f"{literal(name, 12)} {slicer.rounded(column, value)}"
         for column, (name, value) in enumerate(zip(slicer.fit.columns, state, strict=True))
         if column not in columns
     ]
