@@ -5,6 +5,7 @@ import pytest
 
 # The tests run in several processes, which would fight over the cores with threads as well.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 

@@ -72,7 +72,7 @@ def test_the_whitening_reports_its_true_jacobian(kind, monkeypatch):
     assert np.ptp(gaps) < 1e-5
 
 
-def test_the_engines_agree_and_new_data_need_no_new_compilation():
+def test_the_engines_agree_and_new_data_need_no_new_compilation(monkeypatch):
     def fit(seed, **options):
         world = birl.datasets.gridworld(
             4, terrains=3, episodes=30, state_residual=0.3, action_residual=0.5, seed=seed
@@ -89,8 +89,11 @@ def test_the_engines_agree_and_new_data_need_no_new_compilation():
     assert nuts.draws.posterior["reward"].shape == (4, 600, 16, 5)
 
     compiled = chains._advance._cache_size()
-    with pytest.warns(birl.FitWarning, match="Raise `draws`"):
+    monkeypatch.setattr(chains, "WARMUP", chains.CHUNK)  # these draws need not be good
+    monkeypatch.setattr(chains, "RETRIES", 0)
+    with pytest.warns(birl.FitWarning) as caught:
         short, again = (fit(1, method="nuts", draws=12).summary() for _ in range(2))
+    assert any("Raise `draws`" in str(each.message) for each in caught)
     assert chains._advance._cache_size() == compiled
     assert short.equals(again)
 
