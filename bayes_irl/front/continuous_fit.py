@@ -18,7 +18,7 @@ from bayes_irl.inference.priors import Residual
 from bayes_irl.numerics.memory import require_memory
 from bayes_irl.numerics.progress import progress_bar
 from bayes_irl.problem.continuous import ContinuousMDP
-from bayes_irl.problem.continuous_log import ContinuousLog, thin
+from bayes_irl.problem.continuous_log import ContinuousLog
 from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.results.continuous import ContinuousFit
 from bayes_irl.results.continuous_refits import Recipe
@@ -65,7 +65,7 @@ def fit_continuous(
         "Method": describe_engine(method, chains, draws, seed),
     }
     states, actions, counts, *_ = log.choices
-    shown = np.unique(states[thin(len(states), _SHOWN_STATES)], axis=0)
+    shown = np.unique(log.choices.thinned(_SHOWN_STATES).states, axis=0)
     action_counts = np.bincount(actions, counts, mdp.n_actions)
     trouble, whole = log_trouble(log, mdp, basis), np.flatnonzero((states % 1 == 0).all(axis=0))
     fit = ContinuousFit(

@@ -11,7 +11,7 @@ import pandas as pd
 
 from bayes_irl.errors import InputError
 from bayes_irl.problem.continuous import ContinuousMDP
-from bayes_irl.problem.continuous_log import Choices, ContinuousLog, thin
+from bayes_irl.problem.continuous_log import Choices, ContinuousLog
 from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.problem.labels import as_index, listing, show
 from bayes_irl.problem.table import find_column
@@ -43,7 +43,7 @@ class Slicer:
 
     @cached_property
     def sample(self) -> Choices:
-        return self.choices.take(thin(len(self.choices.states), SAMPLE_ROWS))
+        return self.choices.thinned(SAMPLE_ROWS)
 
     @cached_property
     def typical(self) -> np.ndarray:

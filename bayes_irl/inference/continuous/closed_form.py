@@ -28,6 +28,11 @@ class Model:
     dynamics: Dynamics
     priors: Priors
 
+    def expand(self, q: np.ndarray) -> Expansion:
+        """One pass over the log, which leaves out the soft value if nothing reads it."""
+        needs_value = bool(self.dynamics.steps or self.design.n_features or self.priors.potential)
+        return self.design.expand(q, value=needs_value)
+
 
 class Linearised:
     """The model around one Q."""
@@ -74,15 +79,13 @@ class Peak:
     converged: bool
 
 
-def find_peak(model: Model, q: np.ndarray, rng: np.random.Generator) -> Peak:
-    """Fisher scoring from `q`, averaging over the scales in each round."""
+def find_peak(model: Model, q: np.ndarray, expansion: Expansion, rng: np.random.Generator) -> Peak:
+    """Fisher scoring from `q` and its `expansion`, averaging over the scales in each round."""
     design = model.design
     sampler = ScaleSampler(model.priors, rng)
     potential = np.zeros(design.basis.size)
     longest, last_step = 1.0, np.zeros(design.size)
     prior_information = last_information = np.diag(model.priors.coefficient_precision)
-    needs_value = bool(model.dynamics.steps or design.n_features or model.priors.potential)
-    expansion = design.expand(q, value=needs_value)
     for round_ in range(_ROUNDS):
         linear = Linearised(model, q, expansion)
         error_roots = model.dynamics.error_roots(design, potential)
@@ -97,27 +100,29 @@ def find_peak(model: Model, q: np.ndarray, rng: np.random.Generator) -> Peak:
         # It shows in the coefficient's information, which falls at each of them.
         information = np.diag(expansion.information)[: design.n_features] + prior_information
         is_steady = np.allclose(information, last_information, rtol=0.2, atol=0)
-        converged, last_information = round_ > 0 and length < 0.05 and is_steady, information
+        last_information = information
+        converged = round_ > 0 and length < 0.05 and is_steady
         if converged and (sampler.settled or not adapt):
             break
         if round_ > 3 and step @ expansion.information @ last_step < -length / 2:
             longest = max(longest / 2, 0.1)  # the steps are swinging back and forth
         share = min(longest, _LARGEST_STEP / max(design.typical_change(step), 1e-300))
-        last_step, expansion = _safe_step(design, q, share * step, expansion, needs_value)
+        last_step, expansion = _safe_step(model, q, share * step, expansion)
         q = q + last_step
         potential += (longest if round_ else 1) * (linear.potential(acting) - potential)
     return Peak(linear, gaussian, weighed, linear.q + step, bool(converged))
 
 
 def _safe_step(
-    design: Design, q: np.ndarray, step: np.ndarray, here: Expansion, value: bool
+    model: Model, q: np.ndarray, step: np.ndarray, here: Expansion
 ) -> tuple[np.ndarray, Expansion]:
     """The step, and the expansion at its end.
 
     It is cut short if it makes a far-out choice all but impossible: there is no way back from that.
     """
     for cuts in range(_CUTS):
-        there, taken = design.expand(q + step / 4**cuts, value=value), step / 4**cuts
+        taken = step / 4**cuts
+        there = model.expand(q + taken)
         gain, cost = here.gradient @ taken, taken @ here.information @ taken / 2
         if there.log_likelihood > here.log_likelihood + gain - 3 * cost - _SPARE_NATS:
             break

@@ -15,7 +15,7 @@ from scipy.special import log_softmax
 
 from bayes_irl.numerics.basis import Basis
 from bayes_irl.problem.continuous import StateFunction
-from bayes_irl.problem.continuous_log import Choices, thin
+from bayes_irl.problem.continuous_log import Choices
 
 BLOCK_ROWS = 4096
 _CACHE_BYTES = 1.0e9
@@ -165,7 +165,7 @@ class Design:
 
     @cached_property
     def sample_states(self) -> np.ndarray:
-        return self.choices.states[thin(len(self.choices.states), 2000)]
+        return self.choices.thinned(2000).states
 
     @cached_property
     def sample(self) -> Block:

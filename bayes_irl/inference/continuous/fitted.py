@@ -79,8 +79,9 @@ def fit_model(
     logits = mle.logits.reshape(design.n_actions, -1)
     start = np.pad(logits, [(0, 0), (0, design.basis.size - mle.basis.size)])
     start = np.r_[np.zeros(count), start.ravel()]
-    model = replace(model, dynamics=without_false_influence(model.dynamics, design, start, rng))
-    peak = closed_form.find_peak(model, start, rng)
+    expansion = model.expand(start)
+    model = replace(model, dynamics=without_false_influence(model.dynamics, design, expansion, rng))
+    peak = closed_form.find_peak(model, start, expansion, rng)
     sample, statistics = sampler(peak) if sampler else (closed_form.draw(peak, draws, rng), {})
     potential = peak.linear.expansion.value_slope @ peak.q + peak.linear.expansion.value_offset
     blind, prior = closed_form.blind_directions(peak), model.priors.coefficients

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import eigh
 
-from bayes_irl.inference.continuous.design import Design
+from bayes_irl.inference.continuous.design import Design, Expansion
 from bayes_irl.inference.continuous.dynamics import Dynamics
 
 # Noise that is uneven over the states reaches about twice as far as white noise.
@@ -18,15 +18,15 @@ _NOISE_REACH = 2.0
 
 
 def without_false_influence(
-    dynamics: Dynamics, design: Design, q: np.ndarray, rng: np.random.Generator
+    dynamics: Dynamics, design: Design, expansion: Expansion, rng: np.random.Generator
 ) -> Dynamics:
     """Give all actions one expectation of the potentials on which they differ by noise alone.
 
-    Differences are measured as the choices under `q` would feel them.
+    Differences are measured as the choices under `expansion` would feel them.
     """
     if not dynamics.steps:
         return dynamics
-    expansion, lookahead = design.expand(q), dynamics.lookahead(design) / dynamics.discount
+    lookahead = dynamics.lookahead(design) / dynamics.discount
     signal, noise = lookahead.T @ expansion.information @ lookahead, np.zeros(())
     for action, step in enumerate(dynamics.steps):
         part = design.part(action)

@@ -12,7 +12,7 @@ from bayes_irl.inference.continuous.gaussian import Priors
 from bayes_irl.inference.continuous.policy import log_normal_scale
 from bayes_irl.inference.continuous.resolution import Resolution
 from bayes_irl.problem.continuous import ContinuousMDP, StateFunction
-from bayes_irl.problem.continuous_log import ContinuousLog, thin
+from bayes_irl.problem.continuous_log import ContinuousLog
 
 _RESIDUAL_MEDIAN, _RESIDUAL_SPREAD = 0.3, 1.5
 
@@ -65,10 +65,10 @@ def resolve_priors(
     potential_prior: Any,
 ) -> Priors:
     """The user's priors, with the defaults filled in."""
-    basis, temperature, states = design.basis, mdp.temperature, design.choices.states
+    basis, temperature = design.basis, mdp.temperature
     if coefficient_prior is None:
         assert design.features is not None
-        values = design.features(states[thin(len(states), 20_000)])
+        values = design.features(design.choices.thinned(20_000).states)
         spreads = priors.feature_spreads(values, np.ones(values.shape[:2], dtype=bool))
         # A feature that is 0 for half the pairs has many all but equal values around its median.
         spreads = np.maximum(

@@ -55,7 +55,8 @@ def fit_softmax(design: Design, rng: np.random.Generator, floor: float = FLOOR) 
         (priors.scale_prior(0.0, 1.0, "state"), log_normal_scale(1.0, 2.0, 1.0)),
         np.tile(np.eye(design.basis.size), (design.n_actions, 1, 1)),
     )
-    peak = find_peak(Model(design, Dynamics([], 0.0), model_priors), start, rng)
+    model = Model(design, Dynamics([], 0.0), model_priors)
+    peak = find_peak(model, start, model.expand(start), rng)
     return SoftmaxPolicy(design.basis, peak.q, floor, peak.converged)
 
 
