@@ -66,15 +66,22 @@ def test_every_quantity_is_near_the_truth(posterior):
 
 
 def test_bands_cover_over_repeated_logs():
-    truth, covered = PROBLEM.truth(), []
+    truth, covered, scores = PROBLEM.truth(), [], []
     for seed in range(10):
         frame = frame_of(1000, seed)
         states = frame[["x0"]].to_numpy()[::10]
         fit = birl.fit(logged(frame), MDP, draws=200)
         table, true = fit.summary("least_squares_reward", states=states), truth(states).ravel()
         covered.append((table["lower"] < true) & (true < table["upper"]))
+        policy = np.exp(PROBLEM.spline(PROBLEM.log_policy)(states))
+        scores += [
+            errors_in_sds(table, true),
+            errors_in_sds(fit.summary("policy", states=states), policy),
+        ]
     # One log's share has a standard deviation of about 0.1, so this is three standard errors.
     assert 0.8 < np.mean(covered) < 0.99
+    # Honest sds make this 1, and it sees narrow bands sooner than their coverage does.
+    assert np.sqrt(np.mean(np.square(scores))) < 1.1
 
 
 def test_policy_bands_allow_for_the_ridges_that_dynamics_without_noise_leave():
