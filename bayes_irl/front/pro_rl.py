@@ -131,7 +131,7 @@ def pro_rl(
     options = FileOptions(sheet, decimal, encoding)
     frame = read_transitions(frame, state, action, next_state, [reward, *as_list(count)], options)
     table = Table(frame, "the log")
-    now, later = table.columns(state, "state"), table.columns(next_state, "next_state")
+    now, later = table.states(state, next_state)
     chosen, rewards = table.columns(action, "action"), table.column(reward, "reward")
     weight = np.ones(len(table)) if count is None else table.counts(table.column(count, "count"))
     if not weight.any():

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from bayes_irl.errors import InputError
+from bayes_irl.problem.cells import holds_numbers
 from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.problem.features import indicator_features
 from bayes_irl.problem.labels import (
@@ -52,7 +53,7 @@ def choice_table(
     if not len(table):
         raise no_choices(table.source)
     state, states = table.labels(table.columns(occasion, "occasion"))
-    offered = table.column(alternative, "alternative")
+    (offered,) = table.columns([alternative], "alternative")
     action, actions = spelled_alike(*table.labels([offered]), "alternative")
     shape = (len(states), len(actions))
     remedy = "Name each alternative by its place in the occasion (1, 2, ...)."
@@ -93,7 +94,7 @@ def comparison_table(
     """Pairs of items are the states, and the actions are "first" and "second"."""
     if not len(table):
         raise no_choices(table.source)
-    sides = [table.column(first, "first"), table.column(second, "second")]
+    sides = table.as_labels(table.column(first, "first"), table.column(second, "second"))
     table.check_labels(sides)
     codes, names = spelled_alike(*factorize(stack(sides[:1], sides[1:])), "item")
     pairs = codes.reshape(2, -1).T
@@ -128,7 +129,7 @@ def _outcomes(
     if wins is not None and (winner is not None or len(as_list(wins)) != 2):
         raise InputError("Give either `winner`, one column, or `wins`, a column for each side.")
     if wins is not None:
-        return np.column_stack([table.counts(column) for column in table.columns(wins, "wins")])
+        return np.column_stack([table.counts(column) for column in table.untyped(wins, "wins")])
     if winner is None:
         return np.tile([1.0, 0.0], (len(pairs), 1))
     column = table.column(winner, "winner")
@@ -140,7 +141,7 @@ def _outcomes(
 
 
 def _item_features(table: Table, names: pd.Index, base: Any) -> dict[Any, np.ndarray]:
-    listed = table.column("item", "features") if table.has("item") else table.frame.index
+    listed = table.columns("item", "features")[0] if table.has("item") else table.frame.index
     listed = as_index(listed)
     if not listed.is_unique:
         raise InputError(f"{table.source} repeats the item {listing(listed[listed.duplicated()])}.")
@@ -162,11 +163,8 @@ def _feature_columns(
     features: dict[Any, np.ndarray] = {}
     for name in names:
         column = table.column(name, "features")
-        # A numeric column with a slip of the pen is refused, and not read as categories.
-        is_text = column.dtype.kind == "O" and (
-            column.dtype == "category" or pd.to_numeric(column, errors="coerce").isna().all()
-        )
-        if is_text or name == alternative or name in bases:
+        if not holds_numbers(column) or name == alternative or name in bases:
+            (column,) = table.as_labels(column)
             table.check_labels([column])
             flags = indicator_features(column, bases.get(name))
             features |= {key: values.to_numpy() for key, values in flags.items()}

@@ -42,7 +42,7 @@ def read_moves(
     actions: Any = None,
 ) -> Moves:
     """Add up the table's probabilities by move, or count its rows if `probability` is None."""
-    now, later = table.columns(state, "state"), table.columns(next_state, "next_state")
+    now, later = table.states(state, next_state)
     chosen = table.columns(action, "action")
     if not len(table):
         raise InputError(f"{table.source} has no rows. Give one for each possible move.")

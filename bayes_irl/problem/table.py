@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_irl.errors import InputError
+from bayes_irl.problem.cells import CellReader, tidy
 from bayes_irl.problem.labels import factorize, listing, match, show, unknown_label
 from bayes_irl.problem.limits import check_size
 
@@ -34,7 +35,7 @@ def find_column(columns: Sequence[Any], name: Any, argument: str, source: str) -
     if not found:
         raise InputError(
             f"{source} has no column {show(name)}. Its columns are {listing(columns, 30)}. "
-            f"Name the right one in `{argument}`."
+            f"Name the right one in `{argument}`, or add a header row if those are data."
         )
     if len(found) > 1:
         raise InputError(f"{source} has {len(found)} columns called {show(name)}. Rename one.")
@@ -63,26 +64,34 @@ def to_pandas(frame: Any, source: str) -> pd.DataFrame:
     import narwhals
 
     wrapped = narwhals.from_native(frame, pass_through=True)
-    if isinstance(wrapped, narwhals.LazyFrame):
-        wrapped = wrapped.collect()
-    if not isinstance(wrapped, narwhals.DataFrame):
+    if not isinstance(wrapped, narwhals.DataFrame | narwhals.LazyFrame):
         is_path = isinstance(frame, str | os.PathLike)
         remedy = "Read a file with read_demonstrations." if is_path else "Use pandas.DataFrame."
         raise InputError(
             f"{source} must be a data frame (pandas, Polars, Arrow, DuckDB or Dask), not "
             f"{type(frame).__name__}. {remedy}"
         )
+    loaded = wrapped.collect() if isinstance(wrapped, narwhals.LazyFrame) else wrapped
     # Whole numbers stay exact even where a column has blanks.
-    return wrapped.to_arrow().to_pandas(integer_object_nulls=True)
+    table = loaded.to_arrow().to_pandas(integer_object_nulls=True)
+    for name, dtype in wrapped.collect_schema().items():
+        if isinstance(dtype, narwhals.Enum):
+            table[name] = table[name].cat.set_categories(dtype.categories, ordered=True)
+    return table
 
 
 class Table:
-    """A pandas frame and what to call it in messages. A file's reader sets `attrs["source"]`."""
+    """A frame whose cells are read as labels, numbers or flags, by the rules in `cells`.
+
+    A file's reader leaves the cells as text, and notes the file's `source`, `delimiter` and
+    `decimal` mark in the frame's `attrs`.
+    """
 
     def __init__(self, frame: Any, name: str, numbered: bool = True) -> None:
         self._numbered = numbered
         self.frame = to_pandas(frame, name)
         self.source: str = self.frame.attrs.get("source", name)
+        self._cells = CellReader(self.frame, self.refuse)
         check_size(
             len(self.frame), "rows in memory", self.source, "Pass a lazy frame or a Parquet file."
         )
@@ -98,19 +107,31 @@ class Table:
 
     def column(self, name: Any, argument: str) -> pd.Series:
         if name is not None and name in self.frame.index.names and not self.has(name):
-            return pd.Series(self.frame.index.get_level_values(name), name=name)
+            return tidy(pd.Series(self.frame.index.get_level_values(name), name=name))
         found = find_column(list(self.frame.columns), name, argument, self.source)
-        return self.frame[found].reset_index(drop=True).rename(name)
+        return tidy(self.frame[found].reset_index(drop=True).rename(name))
+
+    def as_labels(self, *columns: pd.Series) -> list[pd.Series]:
+        """Columns that hold one kind of label, typed alike."""
+        return self._cells.labels(columns)
 
     def columns(self, names: Columns, argument: str) -> list[pd.Series]:
+        """The parts of a label."""
+        return [self.as_labels(column)[0] for column in self.untyped(names, argument)]
+
+    def untyped(self, names: Columns, argument: str) -> list[pd.Series]:
         if not as_list(names):
             raise InputError(f"`{argument}` must name a column of {self.source}.")
-        found = [self.column(name, argument) for name in as_list(names)]
-        # Empty text is a blank, not a label.
-        return [
-            column.mask(column.isin([""])) if column.dtype.kind == "O" else column
-            for column in found
-        ]
+        return [self.column(name, argument) for name in as_list(names)]
+
+    def states(
+        self, state: Columns, next_state: Columns
+    ) -> tuple[list[pd.Series], list[pd.Series]]:
+        """The parts of the state and of the next state, typed alike."""
+        now, later = self.untyped(state, "state"), self.untyped(next_state, "next_state")
+        check_same_parts(now, later)
+        parts = list(map(self.as_labels, now, later))
+        return [part[0] for part in parts], [part[1] for part in parts]
 
     def refuse(self, faulty: Any, column: pd.Series, fault: str) -> None:
         """Raise for the first faulty row, if there is one."""
@@ -127,10 +148,19 @@ class Table:
         """A column as finite floats, with NaN for a blank cell if `blanks`."""
         if column.dtype.kind in "mMc":
             self.refuse(column.notna(), column, "Put a real number there.")
-        values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
-        faulty = ~np.isfinite(values) & (column.notna().to_numpy() if blanks else True)
-        self.refuse(faulty, column, "Put a finite number there.")
+        values, is_blank = self._cells.numbers(column)
+        self.refuse(
+            ~np.isfinite(values) & ~(is_blank & blanks), column, "Put a finite number there."
+        )
         return values
+
+    def flags(self, column: pd.Series, fault: str, spare: np.ndarray | bool = False) -> np.ndarray:
+        """A column as booleans. A blank is False in the `spare` rows, and elsewhere a `fault`."""
+        if column.dtype.kind in "mMc":
+            self.refuse(column.notna(), column, fault)
+        values, is_blank = self._cells.numbers(column)
+        self.refuse(~np.isin(values, (0, 1)) & ~(is_blank & spare), column, fault)
+        return values == 1
 
     def counts(self, column: pd.Series) -> np.ndarray:
         values = self.numbers(column)
