@@ -13,7 +13,15 @@ from bayes_irl.numerics.bellman import solve_bellman
 from bayes_irl.numerics.process import Process
 from bayes_irl.problem.demonstrations import Demonstrations, require_demonstrations
 from bayes_irl.problem.dynamics_table import read_moves
+from bayes_irl.problem.ends import (
+    count_outcomes,
+    place_ends,
+    shown_ends,
+    with_end_label,
+    with_end_position,
+)
 from bayes_irl.problem.environments import gymnasium_dynamics
+from bayes_irl.problem.estimation import estimate_dynamics
 from bayes_irl.problem.labels import show
 from bayes_irl.problem.mdp import DecisionProblem, available_mask, terminal_mask
 from bayes_irl.problem.simulation import simulate_log
@@ -114,9 +122,13 @@ class MDP(DecisionProblem):
 
         The states where its episodes end become terminal. If an episode can end on entering a
         state where play could also go on, those moves lead to one extra terminal state, numbered
-        last. Takes `MDP`'s other keywords.
+        last. A wrapper that changes actions, observations or moves is refused. Takes `MDP`'s other
+        keywords.
         """
-        return cls(discount=discount, **gymnasium_dynamics(env) | keywords)
+        arguments, has_extra_end = gymnasium_dynamics(env)
+        mdp = cls(discount=discount, **arguments | keywords)
+        mdp.has_extra_end = has_extra_end
+        return mdp
 
     @classmethod
     def estimate(
@@ -135,13 +147,14 @@ class MDP(DecisionProblem):
         table or file with the columns state, action and next_state, or an MDP. Takes `MDP`'s other
         keywords. A state where the log merely stops is not terminal unless `terminal` lists it.
 
+        A move flagged in the log's `terminated` leads to its logged state if that is only ever an
+        end, and otherwise to one extra terminal state, listed last. Features may leave that out.
+
         >>> import pandas as pd
         >>> frame = pd.DataFrame({"step": range(5), "state": [0, 1, 1, 0, 1], "action": "go"})
         >>> MDP.estimate(Demonstrations(frame, step="step"), discount=0.9)
         MDP(2 states, 1 action, discount 0.9, temperature 1, estimated dynamics)
         """
-        from bayes_irl.problem.estimation import estimate_dynamics
-
         require_demonstrations(demos)
         if prior is not None and not (isinstance(prior, Real) and 0 < prior < np.inf):
             raise InputError(f"prior must be a positive number of moves, not {show(prior)}.")
@@ -154,17 +167,22 @@ class MDP(DecisionProblem):
         later, options = [f"next_{name}" for name in parts], FileOptions.pop_from(keywords)
         support = read_transitions(support, parts, "action", later, ["probability"], options)
         labels = keywords.pop("states", None), keywords.pop("actions", None)
-        terminal = keywords.pop("terminal", demos.terminal)
         moves = None if support is None else read_support(support, demos, *labels)
         states, actions = logged_labels(demos, *labels) if moves is None else moves[:2]
-        is_terminal = terminal_mask(terminal, states)
+        is_terminal = terminal_mask(keywords.pop("terminal", None), states)
+        is_terminal |= shown_ends(demos, states, moves)
         available = available_mask(keywords.pop("available", None), states, actions, is_terminal)
-        counts = demos.transition_counts(states, actions)
         if moves is not None:
             available &= moves.listed_pairs(is_terminal, "support")
-        demos.check_choices(states, actions, available)
+        outcomes = count_outcomes(demos, states, actions, available)
+        counts = outcomes[:, :-1]
         if discount != 0:
             demos.check_shows_moves()
+            counts = place_ends(outcomes, states, is_terminal, moves, demos.to_log())
+        if has_extra_end := counts.shape[1] > len(states):
+            keywords["coordinates"] = with_end_position(keywords.get("coordinates"), states)
+            states, is_terminal = with_end_label(states), np.append(is_terminal, True)
+            available = np.pad(available, [(0, 1), (0, 0)])
         if moves is not None:
             check_within_support(counts, moves)
         transitions, uncertainty = estimate_dynamics(
@@ -172,5 +190,5 @@ class MDP(DecisionProblem):
         )
         keywords |= {"states": states, "actions": actions, "terminal": is_terminal}
         mdp = cls(transitions, discount, available=available, **keywords)
-        mdp.uncertainty = uncertainty
+        mdp.uncertainty, mdp.has_extra_end = uncertainty, has_extra_end
         return mdp

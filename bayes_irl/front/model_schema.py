@@ -27,7 +27,7 @@ SECTIONS: dict[str, dict[str, Any]] = {
     "dataset": {"name": str},
     "log": FILE
     | dict.fromkeys(["state", "action", "episode", "next_state"], COLUMNS)
-    | {"step": str, "count": str, "bins": dict, "step_size": NUMBER | str},
+    | {"step": str, "count": str, "terminated": str, "bins": dict, "step_size": NUMBER | str},
     "dynamics": FILE
     | dict.fromkeys(["state", "action", "next_state"], COLUMNS)
     | dict.fromkeys(["discount", "temperature", "prior"], NUMBER)

@@ -1,6 +1,7 @@
 """Reading a log from a file."""
 
 import warnings
+from collections.abc import Hashable
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -32,6 +33,7 @@ def read_demonstrations(
     *,
     bins: Any = None,
     step_size: Any = None,
+    terminated: Hashable = None,
     sheet: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
@@ -49,7 +51,9 @@ def read_demonstrations(
     [0.5, 1.5]
     """
     path = as_path(path)
-    columns = LogColumns(state, action, episode, step, next_state, count, bins, step_size)
+    columns = LogColumns(
+        state, action, episode, step, next_state, count, bins, step_size, terminated
+    )
     options = FileOptions(sheet, decimal, encoding)
     if is_parquet(path):
         if _count_rows(path) > MOST_ROWS_LOADED:
@@ -58,7 +62,7 @@ def read_demonstrations(
 
     now, later = as_list(state), as_list(next_state)
     labels = [[name] for name in [*as_list(action), *as_list(episode), *as_list(step)]]
-    numbers = as_list(count)
+    numbers = [*as_list(count), *as_list(terminated)]
     for part, name in enumerate(now):
         group = [name, *later[part : part + 1]]
         if isinstance(bins, dict) and name in bins:
@@ -122,9 +126,9 @@ def _without_missing_markers(frame: pd.DataFrame, columns: LogColumns) -> Demons
     demos = Demonstrations(frame, **asdict(columns))
     markers = [name for name in demos.actions if name in MAYBE_MISSING]
     if markers and (columns.step is not None or columns.next_state is not None):
-        moves = demos.transition_counts(demos.states, demos.actions).sum(axis=1)
-        leads = moves.reshape(len(demos.states), -1).sum(axis=0)
-        unused = [name for name in markers if not leads[demos.actions.get_loc(name)]]
+        log = demos.to_log()
+        leading = log.actions[log.action[log.shows_outcome]]
+        unused = [name for name in markers if name not in leading]
         action = headers("action")
         frame[action] = frame[action].mask(frame[action].isin(unused))
         demos = Demonstrations(frame, **asdict(columns))

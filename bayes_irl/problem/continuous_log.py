@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 
 from bayes_irl.errors import InputError
 from bayes_irl.problem.continuous import ContinuousMDP
@@ -13,6 +14,7 @@ from bayes_irl.problem.labels import locate, show
 from bayes_irl.problem.log import Log
 
 FEWEST_MOVES = 5
+NEIGHBOURS = 50
 
 
 class Choices(NamedTuple):
@@ -53,9 +55,10 @@ def thin(count: int, most: int) -> np.ndarray:
 class ContinuousLog:
     columns: pd.Index
     choices: Choices
-    states: np.ndarray  # (S, d): every distinct state
+    states: np.ndarray  # (S, d): every distinct state, then those that flagged ends were made in
     ended: np.ndarray  # (S,) whether it is terminal
     next_state: np.ndarray  # (n,) the row of `states` that each choice led to, or -1
+    went_on: np.ndarray  # (n,) whether the log's flag says that the choice ended nothing
 
     @classmethod
     def of(cls, demos: Demonstrations, mdp: ContinuousMDP) -> Self:
@@ -81,7 +84,13 @@ class ContinuousLog:
         choices = Choices(
             states[log.state[rows]], actions, log.count[rows], episodes[rows], mdp.n_actions
         )
-        return cls(columns, choices, states, ended, log.next_state[rows])
+        # A flagged end that shows no terminal state leads to a terminal copy of where it was made.
+        next_state = log.next_state[rows]
+        unshown = log.ended[rows] & ~np.append(ended, False)[next_state]
+        next_state[unshown] = len(states) + np.arange(unshown.sum())
+        states, ended = np.vstack([states, choices.states[unshown]]), np.r_[ended, unshown[unshown]]
+        went_on = ~log.ended[rows] & (log.terminated is not None)
+        return cls(columns, choices, states, ended, next_state, went_on)
 
     def moves(self, action: int, mdp: ContinuousMDP, rng: np.random.Generator) -> Moves:
         """Where an action leads: by the simulator from the logged states, or else as logged."""
@@ -93,10 +102,33 @@ class ContinuousLog:
             raise InputError(
                 f"The log shows where the action {show(mdp.actions[action])} led {counts.sum():g} "
                 f"times, and learning its dynamics takes at least {FEWEST_MOVES}. If it ends the "
-                "episode, add a last row with a blank action and a state that `terminal` is true "
-                "of. Otherwise give ContinuousMDP a `simulator`, or leave the action out."
+                "episode, name the column that says so in the log's `terminated`. Otherwise give "
+                "ContinuousMDP a `simulator`, or leave the action out."
             )
-        return Moves(self.choices.states[rows], self.states[after], self.ended[after], counts)
+        states, ended = self.choices.states[rows], self.ended[after]
+        went_on = self.went_on & (self.choices.actions == action)
+        if ended.any() and (went_on & ~rows).any():
+            if ended.all():
+                raise InputError(
+                    f"The log shows where the action {show(mdp.actions[action])} led only when it "
+                    "ended an episode. Name the `step` or `next_state` columns."
+                )
+            counts[ended] *= self._share_shown(states[ended], went_on)
+        return Moves(states, self.states[after], ended, counts)
+
+    def _share_shown(self, states: np.ndarray, went_on: np.ndarray) -> np.ndarray:
+        """Of the moves that went on from near each of `states`, the share that show where to.
+
+        The last move of a cut episode is lost, but would have been seen had it been an end. So
+        that ends do not seem too common, they are weighted by this share.
+        """
+        others, counts = self.choices.states[went_on], self.choices.counts[went_on]
+        shown, scale = counts * (self.next_state[went_on] >= 0), others.std(axis=0)
+        scale[scale == 0] = 1
+        ranks = np.arange(1, min(NEIGHBOURS, len(others)) + 1)
+        _, near = KDTree(others / scale).query(states / scale, ranks)
+        overall = shown.sum() / counts.sum()
+        return (shown[near].sum(axis=1) + overall) / (counts[near].sum(axis=1) + 1)
 
     def _simulate(self, action: int, mdp: ContinuousMDP, rng: np.random.Generator) -> Moves:
         logged = len(self.choices.states)

@@ -1,6 +1,7 @@
 """A log of states and actions."""
 
 import warnings
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any, Self
 
@@ -28,7 +29,8 @@ class Demonstrations:
     `step_size` is the usual time between steps; it defaults to 1 for whole numbers that start
     below 10,000, and otherwise to the shortest time in the log. `count` is for rows that stand for
     several choices. `bins` maps numeric state columns to their edges, or to a number of equal bins;
-    a bin is labelled by its lower edge. An episode's last row may have no action.
+    a bin is labelled by its lower edge. An episode's last row may have no action. `terminated`
+    flags the moves that ended an episode; any other episode was merely cut short.
 
     >>> frame = pd.DataFrame(
     ...     {"day": [2, 1, 3], "state": ["worn", "new", "new"], "action": ["fix", "run", None]}
@@ -52,8 +54,11 @@ class Demonstrations:
         *,
         bins: Any = None,
         step_size: Any = None,
+        terminated: Hashable = None,
     ) -> None:
-        columns = LogColumns(state, action, episode, step, next_state, count, bins, step_size)
+        columns = LogColumns(
+            state, action, episode, step, next_state, count, bins, step_size, terminated
+        )
         if is_lazy(frame):
             from bayes_irl.problem.lazy import reduce_lazily
 
@@ -77,20 +82,19 @@ class Demonstrations:
         """The episodes of a Minari data set with discrete actions, or of the local one so named.
 
         An observation of several parts gives the state columns `state_0`, `state_1` and so on.
-        States where episodes terminate, and are not merely truncated, are kept in `terminal`.
+        Its terminations are the log's `terminated`. A truncation is not an end.
         """
         frame, state = minari_frame(dataset)
-        demos = cls(frame, state=state, episode="episode", step="step", **keywords)
-        log = demos._log
-        ended = log.state[frame["terminated"].to_numpy()[log.row]]
-        terminal = log.states[np.setdiff1d(ended, log.state[log.action >= 0])]
-        return cls.from_log(replace(log, terminal=terminal))
+        return cls(frame, state, "action", "episode", "step", terminated="terminated", **keywords)
 
     @property
     def terminal(self) -> pd.Index | None:
-        """The states that the data's source flags as terminal, or None if it has no such flag."""
-        terminal = self._log.terminal
-        return None if terminal is None else terminal.intersection(self.states)
+        """The states that are only ever an end, or None if the log does not flag ends."""
+        log = self._log
+        if log.terminated is None:
+            return None
+        in_play = np.r_[-1, log.state[log.action >= 0], log.next_state[~log.terminated]]
+        return log.states[np.setdiff1d(log.next_state[log.terminated], in_play)]
 
     @property
     def states(self) -> pd.Index:
@@ -139,18 +143,20 @@ class Demonstrations:
         """How often each action was chosen in each state, (S, A), checked against `mdp`."""
         log, weights = self._log, self._weights()
         pair, next_state = self.check_choices(mdp.states, mdp.actions, mdp.available)
-        faulty = np.zeros(len(pair), dtype=bool)
-        moved = (weights > 0) & (next_state >= 0)
-        if mdp.uncertainty is None and mdp.discount > 0 and moved.any():
-            faulty[moved] = mdp.transitions[pair[moved], next_state[moved]] == 0
+        moved, ended = self._outcomes(next_state, mdp.is_terminal)
+        if mdp.uncertainty is None and mdp.discount > 0:
+            faulty = ended & ((mdp.transitions @ mdp.is_terminal)[pair] == 0)
+            if moved.any():
+                faulty[moved] = mdp.transitions[pair[moved], next_state[moved]] == 0
             if faulty.any():
                 row, where = log.where(faulty)
                 reachable = mdp.states[mdp.transitions[[pair[row]]].indices]
+                target = f"state {show(mdp.states[next_state[row]])}"
                 raise InputError(
-                    f"{where}: the log moves from {mdp.describe_pair(pair[row])} to state "
-                    f"{show(mdp.states[next_state[row]])}, which the dynamics rule out (they lead "
-                    f"to {listing(reachable)}). Correct the log or the dynamics, or estimate the "
-                    "dynamics from the log with MDP.estimate."
+                    f"{where}: the log moves from {mdp.describe_pair(pair[row])} to "
+                    f"{'a `terminal` state' if ended[row] else target}, which the dynamics rule "
+                    f"out (they lead to {listing(reachable)}). Correct the log or the dynamics, or "
+                    "estimate the dynamics from the log with MDP.estimate."
                 )
         return np.bincount(pair, weights, mdp.available.size).reshape(mdp.available.shape)
 
@@ -178,7 +184,7 @@ class Demonstrations:
     def check_shows_moves(self) -> None:
         """Refuse a log that never tells where a choice led, and warn of one that seldom does."""
         log, weights = self._log, self._weights()
-        moves = weights[log.next_state >= 0].sum()
+        moves = weights[log.shows_outcome].sum()
         is_ordered = log.step is not None or log.starts is not None
         remedy = (
             "Name the column that orders each episode in `step` (the order of the rows is never "
@@ -187,20 +193,30 @@ class Demonstrations:
             else "No move is inferred across a gap in the steps. If consecutive steps are further "
             "apart than was assumed, give the log's `step_size`."
         )
-        if not moves:
+        if weights[~log.ended].any() and not log.shows_outcome[~log.ended].any():
             raise InputError(f"{log.source} does not show where any choice led. {remedy}")
         if is_ordered and moves < (weights.sum() - (self.n_episodes or 0)) / 2:
             message = f"{log.source} shows where only {moves:,.0f} of {len(self):,} choices led."
             warnings.warn(f"{message} {remedy}", stacklevel=3)
 
     def transition_counts(self, states: pd.Index, actions: pd.Index) -> sparse.csr_array:
-        """How often each pair led to each state, as a sparse (S*A, S) matrix."""
+        """How often each pair led to each state, as a sparse (S*A, S) matrix.
+
+        A move that ended its episode counts only if it led to one of `terminal`.
+        """
+        terminal = match(self.states[:0] if self.terminal is None else self.terminal, states)
+        return self.outcome_counts(states, actions, np.isin(range(len(states)), terminal))[:, :-1]
+
+    def outcome_counts(
+        self, states: pd.Index, actions: pd.Index, is_terminal: np.ndarray
+    ) -> sparse.csr_array:
+        """Moves (S*A, S + 1). The last column has the ends that show no terminal state."""
         state, action, next_state = self._positions(states, actions)
-        weights = self._weights()
-        moved = (weights > 0) & (next_state >= 0)
-        entries = (state[moved] * len(actions) + action[moved], next_state[moved])
-        shape = (len(states) * len(actions), len(states))
-        return sparse.csr_array((weights[moved], entries), shape=shape)
+        moved, ended = self._outcomes(next_state, is_terminal)
+        rows, target = moved | ended, np.where(ended, len(states), next_state)
+        entries = (state[rows] * len(actions) + action[rows], target[rows])
+        shape = (len(states) * len(actions), len(states) + 1)
+        return sparse.csr_array((self._log.count[rows], entries), shape=shape)
 
     def initial_counts(self, mdp: DecisionProblem) -> np.ndarray | None:
         """How many episodes start in each state, (S,), or None if the log has no steps."""
@@ -226,9 +242,9 @@ class Demonstrations:
     def to_frame(self) -> pd.DataFrame:
         """The log as a pandas frame, in an order that the order of the input cannot change.
 
-        The columns are `episode`, `step`, `state`, `action`, `next_state` and `count`, as far as
-        they are known. A state of several columns keeps their names, with `next_` in front for
-        the next state. An episode of several columns becomes a number.
+        The columns are `episode`, `step`, `state`, `action`, `next_state`, `count` and
+        `terminated`, as far as they are known. A state of several columns keeps their names, with
+        `next_` in front for the next state. An episode of several columns becomes a number.
         """
         return log_frame(self._log)
 
@@ -261,6 +277,14 @@ class Demonstrations:
     def _weights(self) -> np.ndarray:
         return np.where(self._log.action >= 0, self._log.count, 0.0)
 
+    def _outcomes(
+        self, next_state: np.ndarray, is_terminal: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Which rows lead to their `next_state`, and which to an end that is not shown there."""
+        log = self._log
+        ended = log.shows_outcome & log.ended & ~np.append(is_terminal, False)[next_state]
+        return log.shows_outcome & ~ended, ended
+
     def _episode_starts(self) -> np.ndarray:
         episode = self._log.episode
         return np.flatnonzero(np.diff([0] if episode is None else episode, prepend=-1))
@@ -270,13 +294,14 @@ class Demonstrations:
         log = self._log
         in_states, in_actions = match(log.states, states), match(log.actions, actions)
         positions = []
-        for codes, found, labels, known, kind in (
-            (log.state, in_states, log.states, states, "state"),
-            (log.action, in_actions, log.actions, actions, "action"),
-            (log.next_state, in_states, log.states, states, "state"),
+        # What the log shows after an end need not be one of the problem's states.
+        for codes, found, labels, known, kind, is_needed in (
+            (log.state, in_states, log.states, states, "state", True),
+            (log.action, in_actions, log.actions, actions, "action", True),
+            (log.next_state, in_states, log.states, states, "state", ~log.ended),
         ):
             positions.append(np.append(found, -1)[codes])
-            if (faulty := (positions[-1] < 0) & (codes >= 0)).any():
+            if (faulty := (positions[-1] < 0) & (codes >= 0) & is_needed).any():
                 row, where = log.where(faulty)
                 raise unknown_label(labels[codes[row]], known, kind, where)
         return positions

@@ -10,21 +10,30 @@ from scipy.sparse import csgraph
 
 from bayes_irl.errors import InputError
 
+# Wrappers whose `step` only watches, pays other rewards, or cuts episodes short. `Autoreset` acts
+# between episodes.
+PASSIVE = {"Wrapper", "OrderEnforcing", "PassiveEnvChecker", "TimeLimit", "Autoreset"}
+PASSIVE |= {"RewardWrapper", "NormalizeReward", "RecordEpisodeStatistics", "DataCollector"}
+PASSIVE |= {"RecordVideo", "RenderCollection", "HumanRendering"}
 
-def gymnasium_dynamics(env: Any) -> dict[str, Any]:
-    """The MDP arguments that describe a tabular environment."""
-    env = getattr(env, "unwrapped", env)
+
+def gymnasium_dynamics(env: Any) -> tuple[dict[str, Any], bool]:
+    """The MDP arguments that describe a tabular environment, and whether a state was added."""
+    env = _unwrap(env)
     if not hasattr(env, "P") or getattr(env, "fickle_passenger", False):
         raise InputError(
             "env must be a Gymnasium environment whose table `P` holds all its dynamics, such as "
             'gymnasium.make("FrozenLake-v1"). For any other, log episodes and use MDP.estimate.'
         )
     n_states, n_actions = int(env.observation_space.n), int(env.action_space.n)
+    first_state, first_action = int(env.observation_space.start), int(env.action_space.start)
     moves = [
-        (state, action, next_state, probability, terminated)
+        (state, action, next_state - first_state, probability, terminated)
         for state in range(n_states)
         for action in range(n_actions)
-        for probability, next_state, _, terminated in env.P[state][action]
+        for probability, next_state, _, terminated in env.P[first_state + state][
+            first_action + action
+        ]
         if probability > 0
     ]
     state, action, next_state, probability, ends = map(np.array, zip(*moves, strict=True))
@@ -47,11 +56,36 @@ def gymnasium_dynamics(env: Any) -> dict[str, Any]:
     entries = (state * n_actions + action, next_state)
     shape = (env.nrow, env.ncol) if hasattr(env, "nrow") else getattr(env, "shape", ())
     on_grid = len(shape) == 2 and np.prod(shape) == size
-    return {
+    arguments = {
+        "states": range(first_state, first_state + size),
+        "actions": range(first_action, first_action + n_actions),
         "transitions": sparse.csr_array((probability, entries), shape=(size * n_actions, size)),
         "terminal": is_terminal,
         "coordinates": np.indices(shape).reshape(2, -1).T if on_grid else None,
     }
+    return arguments, size > n_states
+
+
+def _unwrap(env: Any) -> Any:
+    """The innermost environment, if every wrapper leaves its table of moves true."""
+    while env is not getattr(env, "unwrapped", env):
+        if not _keeps_moves(env):
+            raise InputError(
+                f"The wrapper {type(env).__name__} may change the actions, observations or moves, "
+                "which the environment's table `P` would not show. Log episodes and use "
+                "MDP.estimate, or pass `env.unwrapped` if it changes none of them."
+            )
+        env = env.env
+    return env
+
+
+def _keeps_moves(wrapper: Any) -> bool:
+    """Whether the wrapper's spaces are the inner ones, and its steps are known to pass through."""
+    spaces = ("observation_space", "action_space")
+    if any(getattr(wrapper, name) != getattr(wrapper.env, name) for name in spaces):
+        return False
+    owner = next(kind for kind in type(wrapper).__mro__ if "step" in vars(kind))
+    return owner.__module__.split(".")[0] in ("gymnasium", "minari") and owner.__name__ in PASSIVE
 
 
 def minari_frame(dataset: Any) -> tuple[pd.DataFrame, list[str]]:
@@ -65,7 +99,7 @@ def minari_frame(dataset: Any) -> tuple[pd.DataFrame, list[str]]:
             dataset = minari.load_dataset(dataset)
         except (FileNotFoundError, ValueError) as error:
             raise InputError(f"Cannot load the Minari data set {dataset!r}: {error}") from error
-    if not hasattr(getattr(dataset, "action_space", None), "n"):
+    if not hasattr(getattr(dataset, "action_space", None), "n") or dataset.action_space.shape:
         raise InputError("dataset must be a Minari data set, or its id, with discrete actions.")
     frames, state = [], {}
     for episode in dataset.iterate_episodes():
@@ -78,7 +112,7 @@ def minari_frame(dataset: Any) -> tuple[pd.DataFrame, list[str]]:
             "action": np.append(episode.actions, np.nan),
         }
         frames.append(
-            pd.DataFrame(columns | state | {"terminated": [False, *episode.terminations]})
+            pd.DataFrame(columns | state | {"terminated": [*episode.terminations, False]})
         )
     if not frames:
         raise InputError("The Minari data set has no episodes.")

@@ -74,7 +74,8 @@ def _keyed_columns(table: Table, mdp: DecisionProblem) -> dict[Any, pd.Series]:
         columns = table.columns(keys, "features")
         table.check_labels(columns)
         index = as_index(pd.concat(columns, axis=1))
-    if not keys and isinstance(index, pd.RangeIndex) and not index.equals(mdp.states):
+    is_by_state = index.equals(mdp.states) or index.equals(mdp.states[: -mdp.has_extra_end])
+    if not keys and isinstance(index, pd.RangeIndex) and not is_by_state:
         raise InputError(
             f"{table.source} does not say which state each row is for. Call the key columns "
             "'state' and 'action', or put them in the index with `set_index`. Its columns are "

@@ -13,7 +13,16 @@ import pandas as pd
 from bayes_irl.errors import InputError
 from bayes_irl.problem.binning import bin_edges, check_bins, outside_bins
 from bayes_irl.problem.labels import show
-from bayes_irl.problem.log import BLANK_ACTION, Log, LogColumns, encode, no_choices
+from bayes_irl.problem.log import (
+    BLANK_ACTION,
+    FLAGS,
+    GOES_ON,
+    NOT_A_FLAG,
+    Log,
+    LogColumns,
+    encode,
+    no_choices,
+)
 from bayes_irl.problem.steps import Clock, Formula, numeric_clock
 from bayes_irl.problem.table import Table, as_list, check_same_parts, find_column, is_dask
 
@@ -32,7 +41,7 @@ class LazyLog:
         headers = self.sample.collect_schema().names()
         self.names: dict[str, list[str]] = {}
         self.original: dict[str, str] = {}
-        for role in ("episode", "step", "state", "action", "next_state", "count"):
+        for role in ("episode", "step", "state", "action", "next_state", "count", "terminated"):
             given = as_list(getattr(columns, role))
             self.names[role] = [f"{role}{part}" for part in range(len(given))]
             for short, name in zip(self.names[role], given, strict=True):
@@ -126,10 +135,11 @@ def reduce_lazily(frame: Any, columns: LogColumns, source: str) -> Log:
     state, action = as_list(columns.state), as_list(columns.action)
     later = [f"next_state{part}" for part in range(len(state))] if "next_state0" in counted else []
     parts = {role: counted[names[role]] for role in ("state", "action")} | {"next": counted[later]}
-    table = pd.concat([*parts.values(), counted["weight"]], axis=1)
-    table.columns = pd.Index([*state, *action, *later, "(count)"])
+    table = pd.concat([*parts.values(), counted[["weight", "ended"]]], axis=1)
+    table.columns = pd.Index([*state, *action, *later, "(count)", "(ended)"])
     table.attrs["source"] = source
-    reduced = LogColumns(state, action, None, None, later or None, "(count)", None, None)
+    ended = "(ended)" if names["terminated"] else None
+    reduced = LogColumns(state, action, None, None, later or None, "(count)", None, None, ended)
     encoded = encode(Table(table, source, numbered=False), reduced)
     first, n_episodes = None, None
     if names["step"]:
@@ -214,27 +224,71 @@ def _mark(frame: Any, names: dict[str, list[str]], is_close: Any) -> Any:
     frame = frame.with_columns(weight=weight)
     weight = nw.col("weight")
     faults.append(weight.is_null() | (weight < 0) | (weight == np.inf))
+    frame = _with_flags(frame, bool(names["terminated"]))
+    faults.append(nw.col("unflagged"))
     if names["step"]:
         inferred = [] if names["next_state"] else names["state"]
         shifts = {"before": ("step0", 1), "after": ("step0", -1)}
         shifts |= {f"next_{name}": (name, -1) for name in inferred}
         frame = _with_neighbours(frame, names["episode"], **shifts)
         has_next = ~nw.col("after").is_null()
-        is_followed = has_next & is_close
+        frame = frame.with_columns(
+            is_followed=(has_next & is_close).fill_null(False), is_first=nw.col("before").is_null()
+        )
+        is_followed = nw.col("is_followed")
         faults.append(has_next & (nw.col("after") == nw.col("step0")))
         faults.append(is_followed & nw.col("action0").is_null())
+        if names["terminated"]:
+            frame = _close_episodes(frame, names["episode"])
+            faults.append(nw.col("goes_on"))
         frame = frame.with_columns(
-            is_first=nw.col("before").is_null(),
-            **{f"next_{n}": nw.when(is_followed).then(nw.col(f"next_{n}")) for n in inferred},
+            **{f"next_{n}": nw.when(is_followed).then(nw.col(f"next_{n}")) for n in inferred}
         )
     flags = [fault.fill_null(False).cast(nw.Int32) * 2**bit for bit, fault in enumerate(faults)]
     return frame.with_columns(fault=nw.sum_horizontal(flags))
 
 
+def _with_flags(frame: Any, is_flagged: bool) -> Any:
+    """Add `ended`, and `unflagged` for a row whose flag is neither true nor false."""
+    if not is_flagged:
+        return frame.with_columns(ended=nw.lit(False), unflagged=nw.lit(False))
+    cell = nw.col("terminated0")
+    text = cell.cast(nw.String).str.strip_chars().str.to_lowercase()
+    spellings = [spelling for spelling, flag in FLAGS.items() if flag]
+    is_spare = cell.is_null() & nw.col("action0").is_null()
+    return frame.with_columns(
+        ended=text.is_in(spellings).fill_null(False),
+        unflagged=~text.is_in(list(FLAGS)).fill_null(False) & ~is_spare,
+    )
+
+
+def _close_episodes(frame: Any, episode: list[str]) -> Any:
+    """Treat flagged ends as `encode` does, and add `goes_on` for a named episode that outlasts one.
+
+    Afterwards `is_followed` holds only where the next row shows where the move led.
+    """
+
+    def holds(name: str) -> Any:
+        return nw.col(name).fill_null(False)
+
+    frame = frame.with_columns(blank=nw.col("action0").is_null())
+    frame = _with_neighbours(frame, episode, next_blank=("blank", -1), next_flag=("ended", -1))
+    precedes_blank = holds("is_followed") & holds("next_blank")
+    ended = ~holds("blank") & (holds("ended") | (precedes_blank & holds("next_flag")))
+    frame = frame.with_columns(ended=ended, is_shown=ended & precedes_blank)
+    frame = _with_neighbours(frame, episode, shows_end=("is_shown", 1))
+    frame = _with_neighbours(frame.filter(~holds("shows_end")), episode, restarts=("ended", 1))
+    return frame.with_columns(
+        is_followed=holds("is_shown") | (holds("is_followed") & ~holds("ended")),
+        is_first=holds("is_first") | holds("restarts"),
+        goes_on=holds("restarts") & bool(episode),
+    )
+
+
 def _count(marked: Any, names: dict[str, list[str]]) -> Any:
     later = [f"next_{name}" for name in names["state"] if names["step"] or names["next_state"]]
     keys = [*names["state"], *names["action"], *later, "fault", *["is_first"] * len(names["step"])]
-    return marked.group_by(keys).agg(nw.col("weight").sum(), rows=nw.len())
+    return marked.group_by([*keys, "ended"]).agg(nw.col("weight").sum(), rows=nw.len())
 
 
 def _refuse_faults(log: LazyLog, counted: pd.DataFrame, mark: Query) -> None:
@@ -247,8 +301,10 @@ def _refuse_faults(log: LazyLog, counted: pd.DataFrame, mark: Query) -> None:
     faults = (
         "has a blank or NaN. Fill it in, or remove the row.",
         "has a count that is not a finite number of at least 0. Correct it.",
+        f"has no valid flag. {NOT_A_FLAG}",
         "has a duplicated step. Remove the duplicate, or name more columns in `episode`.",
         f"has a blank or NaN action. {BLANK_ACTION}",
+        f"follows the end of its episode. {GOES_ON}",
     )
     fault = next(text for bit, text in enumerate(faults) if code & 2**bit)
     raise InputError(f"{log.source}: the row with {cells} {fault}")

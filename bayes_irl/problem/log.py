@@ -1,5 +1,6 @@
 """A log as arrays of codes, in an order that the order of the user's rows cannot change."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -13,6 +14,14 @@ from bayes_irl.problem.steps import step_times
 from bayes_irl.problem.table import Columns, Table, as_list, stack
 
 BLANK_ACTION = "Only an episode's last row may lack an action. Fill it in, or remove the row."
+FLAGS = dict.fromkeys(["1", "1.0", "true", "yes"], True)
+FLAGS |= dict.fromkeys(["0", "0.0", "false", "no"], False)
+NOT_A_FLAG = "`terminated` takes true or false, or 1 or 0, for every move."
+GOES_ON = (
+    "Flag only an episode's last move. If another episode starts there, name more columns in "
+    "`episode`."
+)
+STRAY_FLAG = "Flag the move that led there, or name the `step` column."
 
 
 @dataclass(frozen=True)
@@ -27,8 +36,11 @@ class LogColumns:
     count: Any
     bins: Any
     step_size: Any
+    terminated: Hashable = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.terminated, bool) or not isinstance(self.terminated, Hashable):
+            raise InputError(f"`terminated` names one column, not {show(self.terminated)}.")
         if isinstance(self.step, list):
             raise InputError(
                 f"`step` names one column, not {show(self.step)}. Join a year and a month as "
@@ -54,12 +66,23 @@ class Log:
     """What the user calls each row. None for a log that was reduced to counts."""
     ends_blank: bool = False
     """Whether the user's last row has no action."""
-    terminal: pd.Index | None = None
+    terminated: np.ndarray | None = None
+    """Whether each move ended its episode. None if the log does not say."""
     starts: np.ndarray | None = None
     """In a log reduced to counts, how many of each row's choices open an episode."""
     reduced_episodes: int | None = None
     state_name: Any = "state"
     """What the user calls the state's column, if there is only one."""
+
+    @property
+    def ended(self) -> np.ndarray:
+        """Whether each move is known to have ended its episode."""
+        return np.zeros(len(self.state), bool) if self.terminated is None else self.terminated
+
+    @property
+    def shows_outcome(self) -> np.ndarray:
+        """Whether each row is a choice that is known to have led somewhere, or to the end."""
+        return (self.action >= 0) & (self.count > 0) & ((self.next_state >= 0) | self.ended)
 
     def where(self, faulty: np.ndarray) -> tuple[int, str]:
         """The first faulty row, and its name for a message."""
@@ -69,12 +92,12 @@ class Log:
 
     def take(self, rows: np.ndarray) -> Self:
         names = ("state", "action", "next_state", "count", "episode", "step", "row", "starts")
-        arrays = {name: getattr(self, name) for name in names}
+        arrays = {name: getattr(self, name) for name in (*names, "terminated")}
         return replace(self, **{k: v[rows] for k, v in arrays.items() if v is not None})
 
     def with_equal_rows_merged(self) -> Self:
         """For a sorted log of counts, whose engine may have split a move over several rows."""
-        keys = np.stack([self.state, self.action, self.next_state])
+        keys = np.stack([self.state, self.action, self.next_state, self.ended])
         first = np.flatnonzero(np.diff(keys, prepend=-2).any(axis=0))
         starts = None if self.starts is None else np.add.reduceat(self.starts, first)
         return replace(self.take(first), count=np.add.reduceat(self.count, first), starts=starts)
@@ -122,9 +145,20 @@ def encode(table: Table, columns: LogColumns) -> Log:
         episode=episode,
         row=table.frame.index,
         ends_blank=bool(action[-1] < 0),
+        terminated=_flags(table, columns.terminated, action >= 0),
         state_name=as_list(columns.state)[0],
     )
     return _order_by_content(log) if columns.step is None else _order_by_step(log, table, columns)
+
+
+def _flags(table: Table, name: Hashable, has_action: np.ndarray) -> np.ndarray | None:
+    if name is None:
+        return None
+    column = table.columns([name], "terminated")[0]
+    codes, cells = factorize([column])
+    flags = np.array([*(FLAGS.get(str(cell).strip().lower(), -1) for cell in cells), -1])[codes]
+    table.refuse((flags < 0) & (has_action | (codes >= 0)), column, NOT_A_FLAG)
+    return flags > 0
 
 
 def _encode_states(table: Table, columns: LogColumns) -> tuple[np.ndarray, np.ndarray, pd.Index]:
@@ -146,7 +180,12 @@ def _encode_states(table: Table, columns: LogColumns) -> tuple[np.ndarray, np.nd
 
 def _order_by_content(log: Log) -> Log:
     """Without steps the rows have no order, so nothing is inferred from the one they came in."""
-    keys = [log.count, log.next_state, log.action, log.state, log.action < 0]
+    if log.terminated is not None:
+        moved = log.terminated & (log.action >= 0)
+        if (stray := log.terminated & ~moved & ~np.isin(log.state, log.next_state[moved])).any():
+            raise InputError(f"{log.where(stray)[1]} is flagged but has no action. {STRAY_FLAG}")
+        log = replace(log, terminated=moved)
+    keys = [log.count, log.ended, log.next_state, log.action, log.state, log.action < 0]
     if log.episode is None:
         return log.take(np.lexsort(keys))
     log = log.take(np.lexsort([*keys, log.episode]))
@@ -175,10 +214,28 @@ def _order_by_step(log: Log, table: Table, columns: LogColumns) -> Log:
     shortest = elapsed[same_episode].min() if same_episode.any() else 0
     is_close = elapsed < clock.longest_step(columns.step_size, shortest)
     is_followed = np.append(same_episode & is_close, False)
-    _refuse_blank_actions(log, is_followed)
-    if columns.next_state is not None:
+    is_blank = log.action < 0
+    # A last row without an action shows where the episode ended, and may be the one flagged.
+    precedes_blank = is_followed & np.roll(is_blank, -1)
+    ended = ~is_blank & (log.ended | (precedes_blank & np.roll(log.ended, -1)))
+    shows_end = np.roll(ended & precedes_blank, 1)
+    _refuse_blank_actions(log, is_followed & ~shows_end)
+    if columns.next_state is None:
+        leads_there = np.where(ended, precedes_blank, is_followed)
+        log = replace(log, next_state=np.where(leads_there, np.roll(log.state, -1), -1))
+    if log.terminated is None:
         return log
-    return replace(log, next_state=np.where(is_followed, np.roll(log.state, -1), -1))
+    return _close_episodes(replace(log, terminated=ended).take(~shows_end).without_unused_labels())
+
+
+def _close_episodes(log: Log) -> Log:
+    """Number the episodes by their ends, or check that the named ones stop there."""
+    if log.episode is None:
+        episode = np.cumsum(log.ended) - log.ended
+        return replace(log, episode=episode, episodes=pd.RangeIndex(episode[-1] + 1))
+    if (faulty := log.ended & (np.diff(log.episode, append=-1) == 0)).any():
+        raise InputError(f"{log.where(faulty)[1]} ends an episode that goes on. {GOES_ON}")
+    return log
 
 
 def _refuse_blank_actions(log: Log, is_followed: np.ndarray) -> None:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from bayes_irl.problem.log import Log
 
-FRAME_COLUMNS = ("episode", "step", "action", "count")
+FRAME_COLUMNS = ("episode", "step", "action", "count", "terminated")
 
 
 def frame_columns(log: Log) -> dict[str, Any]:
@@ -20,6 +20,7 @@ def frame_columns(log: Log) -> dict[str, Any]:
         "action": _part_names(log.actions, "action"),
         "next_state": next_state * bool(log.step is not None or (log.next_state >= 0).any()),
         "count": ["count"] * bool((log.count != 1).any()),
+        "terminated": ["terminated"] * (log.terminated is not None),
     }
     return {key: v[0] if len(v) == 1 else v for key, v in columns.items() if v}
 
@@ -41,6 +42,8 @@ def log_frame(log: Log) -> pd.DataFrame:
             data[name] = _decode(labels.get_level_values(level), getattr(log, key))
     if "count" in columns:
         data["count"] = log.count
+    if log.terminated is not None:
+        data["terminated"] = log.terminated
     return pd.DataFrame(data)
 
 

@@ -29,7 +29,8 @@ class DecisionProblem:
     """A validated finite decision problem. `bayes_irl.MDP` describes the arguments.
 
     `transitions` is sparse (S*A, S), with the pair (s, a) in row s*A + a. The rows of terminal
-    states and of unavailable pairs are empty, and the others sum to 1.
+    states and of unavailable pairs are empty, and the others sum to 1. With `has_extra_end`,
+    the last state was added to stand for the end of an episode, and arrays may leave it out.
     """
 
     def __init__(
@@ -56,8 +57,9 @@ class DecisionProblem:
         self.available: np.ndarray = available_mask(
             available, self.states, self.actions, self.is_terminal
         )
-        self.coordinates: np.ndarray | None = _coordinates(coordinates, self.states)
+        self.coordinates: np.ndarray | None = map_coordinates(coordinates, self.states)
         self.uncertainty: DynamicsUncertainty | None = None
+        self.has_extra_end = False
         normalise(self.transitions, self.available.ravel(), self.describe_pair, "transitions")
         if self.discount == 1:
             self._check_episodes_end()
@@ -100,7 +102,7 @@ class DecisionProblem:
         aligned by label. `name` is what messages call it.
         """
         # Estimated dynamics know only the logged states, which a table may well go beyond.
-        array = align(value, self.states, self.actions, name, self.uncertainty is not None)
+        array = self._align(value, self.actions, name, self.uncertainty is not None)
         array[~self.available] = 0
         if not np.isfinite(array).all():
             pair = np.argmin(np.isfinite(array))
@@ -119,7 +121,7 @@ class DecisionProblem:
         """
         if hasattr(policy, "labelled_policy"):
             policy = policy.labelled_policy()
-        array = align(policy, self.states, self.actions, name)
+        array = self._align(policy, self.actions, name)
         array[self.is_terminal[:, None] | (np.isnan(array) & ~self.available)] = 0
         faults = {
             "Probabilities must be finite and at least 0.": ~(np.isfinite(array) & (array >= 0)),
@@ -147,7 +149,7 @@ class DecisionProblem:
 
     def state_array(self, value: Any, name: str, missing: float = np.nan) -> np.ndarray:
         """A value for each state, terminal ones too, as (S,) floats; `missing` where left out."""
-        array = align(value, self.states, pd.Index(["any"]), name)[:, 0]
+        array = self._align(value, pd.Index(["any"]), name)[:, 0]
         if hasattr(value, "keys"):
             array[np.isnan(array)] = missing
         if not np.isfinite(array).all():
@@ -181,7 +183,18 @@ class DecisionProblem:
         changed = type(self)(**arguments | changes)  # type: ignore[arg-type]
         if "transitions" not in changes:
             changed.uncertainty = self.uncertainty
+        changed.has_extra_end = self.has_extra_end and changed.states.equals(self.states)
         return changed
+
+    def _align(
+        self, value: Any, actions: pd.Index, name: str, spare_labels: bool = False
+    ) -> np.ndarray:
+        """`align` with the states, but an array may lack the extra end, which then gets 0."""
+        if self.has_extra_end and isinstance(value, list | tuple | np.ndarray):
+            array = real_array(value, name)
+            if array.shape[:1] == (self.n_states - 1,):
+                value = np.concatenate([array, np.zeros_like(array[:1])])
+        return align(value, self.states, actions, name, spare_labels)
 
     def _check_episodes_end(self) -> None:
         endless = endless_states(self.transitions, self.available, self.is_terminal)
@@ -246,7 +259,7 @@ def available_mask(
     return flags.astype(bool)
 
 
-def _coordinates(coordinates: Any, states: pd.Index) -> np.ndarray | None:
+def map_coordinates(coordinates: Any, states: pd.Index) -> np.ndarray | None:
     if coordinates is None:
         on_grid = states.nlevels == 2 and all(level.dtype.kind in "iuf" for level in states.levels)
         return states.to_frame(allow_duplicates=True).to_numpy(float) if on_grid else None

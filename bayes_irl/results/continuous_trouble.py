@@ -53,8 +53,8 @@ def _missing_ends(log: ContinuousLog, mdp: ContinuousMDP) -> list[str]:
         if not log.moves(action, mdp, np.random.default_rng(0)).ended.any():
             messages.append(
                 f"No choice ever follows the action {show(label)}, yet the fit takes the episode "
-                "to go on. If that action ends it, the results are wrong: say so with `terminal`, "
-                "or with the simulator's second result."
+                "to go on. If that action ends it, the results are wrong: say so with the log's "
+                "`terminated`, with `terminal`, or with the simulator's second result."
             )
     if mdp.terminal and not (mdp.simulator or log.ended.any() or messages):
         messages.append(

@@ -7,6 +7,7 @@ The field names of the records here are part of the file format. To change one, 
 from dataclasses import fields
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from bayes_irl.inference.mixture import Component, Mixture
@@ -42,7 +43,12 @@ def pack_log(demos: Demonstrations) -> dict[str, Any]:
 
 def unpack_log(packed: dict[str, Any]) -> Demonstrations:
     named = {"source": "the saved log", "state_name": unpack_label(packed["state_name"])}
-    return Demonstrations.from_log(Log(**packed | named))
+    packed = packed | named
+    # Formats 1 and 2 list the states where episodes ended, and do not flag the moves.
+    if (terminal := packed.pop("terminal", None)) is not None:
+        is_terminal = np.append(packed["states"].isin(terminal), False)
+        packed["terminated"] = is_terminal[packed["next_state"]]
+    return Demonstrations.from_log(Log(**packed))
 
 
 def save_fitted(fitted: Fitted, path: Any) -> None:
@@ -53,6 +59,7 @@ def save_fitted(fitted: Fitted, path: Any) -> None:
         "kind": "finite",
         "problem": {name: getattr(problem, name) for name in arguments}
         | {"terminal": problem.is_terminal, "available": problem.available},
+        "has_extra_end": problem.has_extra_end,
         "uncertainty": problem.uncertainty and record(problem.uncertainty),
         "log": None if fitted.demos is None else pack_log(fitted.demos),
         "feature_names": fitted.feature_names,
@@ -81,6 +88,7 @@ def restore_fitted(contents: dict[str, Any], kind: type[DecisionProblem]) -> Fit
     # The constructor scales the rows to sum to 1 once more, which can move their last digit.
     problem.transitions = contents["problem"]["transitions"]
     problem.uncertainty = contents["uncertainty"] and DynamicsUncertainty(**contents["uncertainty"])
+    problem.has_extra_end = contents.get("has_extra_end", False)
     saved = contents["priors"]
     state, action = (ScalePrior(**scale) for scale in saved["scales"])
     gaussians = GaussianPrior(**saved["coefficients"]), GaussianPrior(**saved["potential"])
