@@ -5,7 +5,6 @@ from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any, NoReturn
 
-import numpy as np
 import pandas as pd
 
 from bayes_irl.errors import InputError
@@ -40,7 +39,7 @@ if TYPE_CHECKING:
 class ContinuousPosterior(Slicing, Refitting, Posterior):  # type: ignore[misc]
     """The posterior from `fit` with a `ContinuousMDP`. It can be read at any states.
 
-    >>> import bayes_irl as birl
+    >>> import bayes_irl as birl, numpy as np
     >>> rng = np.random.default_rng(0)
     >>> price = rng.uniform(0, 4, 500)
     >>> frame = pd.DataFrame({"price": price, "action": rng.logistic(size=500) < 2 - price})
@@ -159,9 +158,8 @@ class ContinuousPosterior(Slicing, Refitting, Posterior):  # type: ignore[misc]
 
         checked_path(path)
         more = [*sensitivity_sections(sensitivity), *checked_sections(sections)]
-        point = self.least_squares.coefficients if self._features else np.empty(0)
         by_data = self._contrasts.set_by_data()
-        write_report(path, self._checks, by_data, point, self._facts(), self.trouble, title, more)
+        write_report(path, self._checks, by_data, self._facts(), self.trouble, title, more)
 
     def save(self, path: str | PathLike) -> None:
         """Write everything, the log included, to one netCDF file that `load` reads back.

@@ -61,12 +61,15 @@ class Examining:
         return FiniteContrasts(self._fitted)
 
     def check(self) -> pd.DataFrame:
-        """Tests of the model's assumptions: whether each `passed`, and its `finding` in words.
+        """Tests of the model's assumptions: each one's `result`, and its `finding` in words.
 
         The rows are "features" (is one missing?), "frequencies" (does the model reproduce each
-        state's choices, or each region's if states are continuous?) and "repeats" (do choices
-        depend on more than the state?). A test that the fit cannot support, such as "repeats" for
-        a log without steps, is left out.
+        state's choices, or each region's if states are continuous?) and, for a log with steps,
+        "repeats" (do choices depend on more than the state?). One-shot choices and thin logs add
+        "shares" (of the alternatives) and "calibration" (along each feature).
+
+        A `result` is "passed", "flagged", or "not testable" where the log gives the check no
+        power. `passed` is False only for a flag.
         """
         return self._checks.table()
 

@@ -24,6 +24,8 @@ def align(
         value = _from_xarray(value)
     if isinstance(value, Mapping):
         value = pd.Series(value)
+    if isinstance(value, pd.Series) and states.nlevels + actions.nlevels > 2:
+        value = value.set_axis(_unnested(value.index))
     if not isinstance(value, pd.Series | pd.DataFrame):
         return _from_array(real_array(value, name), shape, name)
 
@@ -60,6 +62,20 @@ def align(
     result = np.full(shape, np.nan)
     result.flat[pairs] = numbers[known]
     return result
+
+
+def _unnested(index: pd.Index) -> pd.Index:
+    """Keys such as ((1, 2), action) with a level for each part."""
+    index = as_index(index)
+    if index.nlevels != 2:
+        return index
+    parts = [as_index(index.get_level_values(level)) for level in (0, 1)]
+    if all(part.nlevels == 1 for part in parts):
+        return index
+    if _is_named(parts[0], "action"):
+        parts.reverse()
+    levels = [part.get_level_values(level) for part in parts for level in range(part.nlevels)]
+    return pd.MultiIndex.from_arrays(levels)
 
 
 def _is_named(index: pd.Index, name: str) -> bool:

@@ -264,7 +264,12 @@ class Demonstrations:
         pairs, left = [], np.floor(weights).astype(np.int64)
         fraction_fold = rng.integers(k, size=len(left))
         for fold in range(k):
-            drawn = rng.multivariate_hypergeometric(left, int(left.sum() // (k - fold)))
+            # NumPy's exact split stops at 1e9. Past that, chance alone makes the folds equal.
+            drawn = (
+                rng.multivariate_hypergeometric(left, int(left.sum() // (k - fold)))
+                if left.sum() < 10**9
+                else rng.binomial(left, 1 / (k - fold))
+            )
             left = left - drawn
             test = drawn + (weights % 1) * (fraction_fold == fold)
             pairs.append((self._part(weights > test, weights - test), self._part(test > 0, test)))

@@ -1,5 +1,6 @@
 """Tests of what the model assumes about the log."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,8 +10,10 @@ from scipy.special import entr
 
 from bayes_irl.inference.evidence import log_evidence_at, why_no_evidence
 from bayes_irl.numerics.quantiles import Marginals, StreamingMarginals
+from bayes_irl.results import pools
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.refits import refit, require_log, with_few_draws, with_scales
+from bayes_irl.results.score_tests import PoolTest, ScoreTests, dispersion_information
 from bayes_irl.results.scores import HeldOut, Rows, cross_validate, usable_folds
 from bayes_irl.results.wording import number, percent
 
@@ -18,14 +21,44 @@ from bayes_irl.results.wording import number, percent
 STRONG_EVIDENCE = 3.0
 RARE = 0.01
 MANY_ERRORS = 3.0
+# A check has power if it would see odds that are off by a factor of 2, at `MANY_ERRORS`: as a shift
+# of the log odds, or as the standard deviation of noise in them.
+SHIFT_INFORMATION = (MANY_ERRORS / np.log(2)) ** 2
+NOISE_INFORMATION = (MANY_ERRORS / np.log(2) ** 2) ** 2
+
+QUESTIONS = {
+    "features": "Whether a feature is missing",
+    "frequencies": "Whether the model reproduces the choices state by state",
+    "shares": "Whether each alternative is chosen as often as the model expects",
+    "calibration": "Whether choices follow each feature as the model expects",
+    "repeats": "Whether choices depend on more than the state",
+}
+BIAS = (
+    "A missing feature that goes together with a fitted one biases its coefficient, and may even "
+    "reverse its sign."
+)
 
 
 class Check(NamedTuple):
     name: str
-    passed: bool
+    passed: bool  # False only if flagged
     statistic: float
     measure: str
     finding: str
+    testable: bool = True
+
+    @property
+    def result(self) -> str:
+        return "flagged" if not self.passed else "passed" if self.testable else "not testable"
+
+    def unless(self, reason: str | None) -> "Check":
+        """With a `reason` why the check has no power, a pass means nothing. A flag still stands."""
+        return untestable(self.name, reason) if reason and self.passed else self
+
+
+def untestable(name: str, reason: str) -> Check:
+    finding = f"{QUESTIONS[name]} is not testable on this log, because {reason}."
+    return Check(name, True, np.nan, "", finding + f" {BIAS}" * (name == "features"), False)
 
 
 class Replicated(NamedTuple):
@@ -37,7 +70,9 @@ class Replicated(NamedTuple):
 
 
 def check_table(checks: list[Check]) -> pd.DataFrame:
-    return pd.DataFrame(checks).set_index("name").rename_axis("check")
+    table = pd.DataFrame(checks).set_index("name").rename_axis("check").drop(columns="testable")
+    table.insert(0, "result", [check.result for check in checks])
+    return table
 
 
 class Checks:
@@ -52,7 +87,33 @@ class Checks:
 
     @property
     def all(self) -> list[Check]:
-        return [check for check in (self.features, self.frequencies, self.repeats) if check]
+        if self.fitted.demos is None:
+            return []
+        # Pooling finds what counts by state are too thin to show, and suits one-shot choices.
+        pooled = self.why_too_thin or not self.fitted.problem.discount
+        more = (self.shares, self.calibration) if pooled else ()
+        return [each for each in (self.features, self.frequencies, *more, self.repeats) if each]
+
+    @cached_property
+    def score_tests(self) -> ScoreTests:
+        model = self.fitted.model
+        return ScoreTests(model.process, model.features, model.counts, self.replicated.policy.mean)
+
+    @cached_property
+    def states_recur(self) -> bool:
+        return bool(self.fitted.model.visits.max() > 1)
+
+    @cached_property
+    def why_too_thin(self) -> str | None:
+        """What keeps the counts in single states from testing the model, as a clause."""
+        tests = self.score_tests
+        if not self.states_recur:
+            return "no state or occasion holds more than one choice"
+        if tests.dispersion_information() >= NOISE_INFORMATION:
+            return None
+        if dispersion_information(tests.visits, tests.policy).sum() >= NOISE_INFORMATION:
+            return "the coefficients are free to fit almost any counts"
+        return "too few uncertain choices were made more than once in the same state"
 
     @cached_property
     def replicated(self) -> Replicated:
@@ -78,13 +139,18 @@ class Checks:
 
     @cached_property
     def features(self) -> Check | None:
+        if self.fitted.demos is None or not self.fitted.model.n_features:
+            return None
+        if self.states_recur and (check := self._against_residual()):
+            return check.unless(self.why_too_thin)
+        return untestable("features", self.why_too_thin or "it is too short to split in two")
+
+    def _against_residual(self) -> Check | None:
         """The features alone, against the features with a residual of learnt size."""
         fitted, model = self.fitted, self.fitted.model
-        if fitted.demos is None or not model.n_features:
-            return None
         free = model if model.priors.learnt.all() else with_scales(model, ("learnt", "learnt"))
         if reason := why_no_evidence(free):
-            if usable_folds(fitted.demos, 2) < 2:
+            if usable_folds(require_log(fitted, "A model check"), 2) < 2:
                 return None
             alone, both = (
                 cross_validate(fitted, 2, 0, each) for each in (with_scales(model, (0, 0)), free)
@@ -103,22 +169,73 @@ class Checks:
         return _features_check(gain, STRONG_EVIDENCE, measure, basis, free is model)
 
     @cached_property
-    def frequencies(self) -> Check | None:
-        if self.fitted.demos is None:
+    def frequencies(self) -> Check:
+        # With one choice in each state, the statistic is 0 but for round-off.
+        tail = self.replicated.tail if self.states_recur else 1.0
+        return frequencies_check(tail, "each state").unless(self.why_too_thin)
+
+    @cached_property
+    def shares(self) -> Check:
+        grouped = pools.by_alternative(self.fitted.problem, self.score_tests.offered)
+        return self._pooled(
+            "shares",
+            [grouped],
+            "Each alternative is chosen about as often as the model expects",
+            "Some alternatives are not chosen as often as the model expects",
+            f"Add a constant for each alternative, or what sets them apart. {BIAS}",
+        )
+
+    @cached_property
+    def calibration(self) -> Check | None:
+        fitted, offered = self.fitted, self.score_tests.offered
+        if not fitted.model.n_features:
             return None
-        return frequencies_check(self.replicated.tail, "each state")
+        features = fitted.feature_names, fitted.model.features
+        return self._pooled(
+            "calibration",
+            pools.along_features(fitted.problem, *features, offered),
+            "Choices follow each feature about as the model expects",
+            "Choices do not follow the features as the model expects",
+            "That feature's effect may be curved, or it may stand in for one that is missing.",
+        )
+
+    def _pooled(
+        self, name: str, groupings: Iterable[pools.Pools], good: str, bad: str, remedy: str
+    ) -> Check:
+        found = [(self.score_tests.pooled(each.numbers), each.names) for each in groupings]
+        reason = None
+        if max((test.information for test, _ in found), default=0) < NOISE_INFORMATION:
+            reason = "the coefficients are free to fit those counts, or there are too few of them"
+        if not found:
+            return untestable(name, "no feature takes enough values to show a curve")
+        test, names = min(found, key=lambda each: each[0].p_value)
+        p_value = min(test.p_value * len(found), 1.0)  # Bonferroni's correction
+        passed = p_value >= RARE
+        finding = f"{good}." if passed else f"{bad}: {_furthest_off(test, names)}. {remedy}"
+        return Check(name, passed, p_value, "p-value of a score test", finding).unless(reason)
 
     @cached_property
     def repeats(self) -> Check | None:
-        if self.fitted.demos is None:
+        demos = require_log(self.fitted, "A model check")
+        if "step" not in demos.columns:
             return None
         problem, model = self.fitted.problem, self.fitted.model
-        rows = Rows.of(self.fitted.demos, problem)
+        rows = Rows.of(demos, problem)
         state, action = np.divmod(rows.pair, problem.n_actions)
         state, before = state[rows.follows], np.roll(action, 1)[rows.follows]
         modelled = self.replicated.policy.mean[state, before]
         raw = model.counts[state, before] / model.visits[state]
-        return repeats_check(action[rows.follows] == before, modelled, raw)
+        own = np.minimum(rows.weight[rows.follows] / model.visits[state], 1)
+        return repeats_check(action[rows.follows] == before, modelled, raw, own)
+
+
+def _furthest_off(test: PoolTest, names: list[str]) -> str:
+    error = 300 * abs(test.observed - test.expected)
+    observed, expected = (number(100 * each, error) for each in (test.observed, test.expected))
+    return (
+        f"{names[test.worst]} is chosen {observed}% of the times that it is on offer, and the "
+        f"model expects {expected}%"
+    )
 
 
 def held_out_features_check(alone: HeldOut, both: HeldOut, learnt: bool, why: str = "") -> Check:
@@ -136,7 +253,10 @@ def held_out_features_check(alone: HeldOut, both: HeldOut, learnt: bool, why: st
 def _features_check(gain: float, limit: float, measure: str, basis: str, learnt: bool) -> Check:
     """`learnt` is whether the fit itself learnt both of the residual's scales."""
     passed = bool(gain < limit)
-    finding = f"The log shows no sign of a missing feature ({basis})."
+    finding = (
+        f"The log shows no sign of a missing feature ({basis}). One that is weak, or that the "
+        "fitted features can imitate, would not show."
+    )
     if not passed:
         remedy = (
             "The bands treat it as noise. If it goes together with a feature, that feature's "
@@ -162,15 +282,23 @@ def frequencies_check(tail: float, where: str, worst: str = "") -> Check:
     return Check("frequencies", passed, tail, "posterior predictive p-value", finding.strip())
 
 
-def repeats_check(repeated: np.ndarray, modelled: np.ndarray, raw: np.ndarray) -> Check | None:
+def repeats_check(
+    repeated: np.ndarray, modelled: np.ndarray, raw: np.ndarray, own: np.ndarray | float = 0.0
+) -> Check:
     """Habit, memory and differences between episodes all change how often actions repeat.
 
     For each choice that follows another: whether it `repeated` that one, and the chance of it under
-    the model and under a `raw` policy, which knows nothing of the reward.
+    the model and under a `raw` policy, which knows nothing of the reward. `own` is the share of the
+    raw chance that comes from the choice itself, and so can show no excess.
     """
-    variance = modelled @ (1 - modelled)
+    variances = modelled * (1 - modelled)
+    variance, reason = (
+        variances.sum(),
+        "too few uncertain choices follow another in a familiar state",
+    )
     if variance < 10:
-        return None
+        return untestable("repeats", reason)
+    information = np.sum(variances * (1 - own)) ** 2 / variance
     # A policy that merely misfits must not pass for memory, so the raw one gets a say.
     expected = np.clip(repeated.sum(), *sorted([modelled.sum(), raw.sum()]))
     statistic = float((repeated.sum() - expected) / np.sqrt(variance))
@@ -186,7 +314,8 @@ def repeats_check(repeated: np.ndarray, modelled: np.ndarray, raw: np.ndarray) -
             "differences between episodes would do this, and can make the bands too narrow. "
             "Consider adding the previous action or the group to the state."
         )
-    return Check("repeats", passed, statistic, "excess repeats, in standard errors", finding)
+    check = Check("repeats", passed, statistic, "excess repeats, in standard errors", finding)
+    return check.unless(reason if information < SHIFT_INFORMATION else None)
 
 
 def misfit(counts: np.ndarray, policy: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from bayes_irl.results import checks
 from bayes_irl.results.checks import Check
 from bayes_irl.results.continuous_refits import Refits
 from bayes_irl.results.refits import FEW_DRAWS
+from bayes_irl.results.score_tests import dispersion_information
 from bayes_irl.results.scores import HeldOut
 from bayes_irl.results.slices import Slicer
 from bayes_irl.results.wording import action_name, percent, share_of
@@ -58,11 +59,19 @@ class ContinuousChecks:
             alone = self.refits.with_scales(0.0).cross_validate(2, 0)
         if not (learnt := bool(self.fit.learnt.all())):
             both = self.refits.with_scales("learnt").cross_validate(2, 0)
-        return checks.held_out_features_check(alone, both, learnt)
+        return checks.held_out_features_check(alone, both, learnt).unless(self._by_region[1])
 
     @cached_property
     def frequencies(self) -> Check:
-        """States do not recur, so choices are counted over regions, and simulated one by one."""
+        check, reason = self._by_region
+        return check.unless(reason)
+
+    @cached_property
+    def _by_region(self) -> tuple[Check, str | None]:
+        """The check of frequencies, and why the log is too thin for it, if it is.
+
+        States do not recur, so choices are counted over regions, and simulated one by one.
+        """
         fit, (states, actions, weights, *_) = self.fit, self._choices
         rng, counts = np.random.default_rng(6), np.maximum(np.round(weights), 1).astype(int)
         region = _regions(fit.result.basis.scaled(states), counts.sum(), rng)
@@ -94,7 +103,9 @@ class ContinuousChecks:
         where = f"{counted(len(real), 'region')} of the state space"
         if len(states) < (logged := len(self.slicer.choices.states)):
             where += f", over {share_of(len(states), logged, 'logged row')}"
-        return checks.frequencies_check(tail, where, worst)
+        is_thin = dispersion_information(visits[:, 0], mean).sum() < checks.NOISE_INFORMATION
+        reason = "too few uncertain choices were made in any region of the state space"
+        return checks.frequencies_check(tail, where, worst), reason if is_thin else None
 
     @cached_property
     def repeats(self) -> Check | None:
@@ -103,7 +114,7 @@ class ContinuousChecks:
         states, actions, _, episodes, _ = self.slicer.choices
         rows = self._rows[np.diff(episodes, prepend=-1)[self._rows] == 0]
         if not len(rows):
-            return None
+            return checks.untestable("repeats", "no choice follows another")
         before = np.arange(len(rows)), actions[rows - 1]
         modelled = self.fit.mean_policy(states[rows])[before]
         raw = self.fit.result.mle.probabilities(states[rows])[before]

@@ -14,6 +14,8 @@ from bayes_irl.results.summaries import summarise
 
 WIDTH = 100
 MOST_ROWS = 30
+# The logarithm of a smaller count is mostly that of the smoothing.
+FEWEST_CHOICES = 5
 COEFFICIENTS = "Coefficients, with 90% bands"
 SCALES = "Residual scales: the reward that the features leave unexplained"
 
@@ -57,12 +59,24 @@ def headline_tables(
     return {title: summary(name) for title, name, present in parts if present}
 
 
+def sound_least_squares(fitted: Fitted) -> np.ndarray | None:
+    """Algorithm 1's coefficients, or None where thin data would only draw them towards 0.
+
+    They rest on the log frequency of every action in every state, so each must be well counted.
+    """
+    available = fitted.problem.available
+    counts = fitted.model.counts[available & (available.sum(axis=1, keepdims=True) > 1)]
+    if fitted.demos is not None and (counts < FEWEST_CHOICES).any():
+        return None
+    return fitted.least_squares.coefficients
+
+
 def finite_tables(fitted: Fitted) -> dict[str, pd.DataFrame]:
-    """The headline tables, with the least-squares estimate beside the coefficients."""
+    """The headline tables, with any sound least-squares estimate beside the coefficients."""
     model, summary = fitted.model, partial(summarise, fitted, prob=0.9)
     tables = headline_tables(summary, model.n_features > 0, model.priors.has_residual)
-    if model.n_features:
-        tables[COEFFICIENTS].insert(5, "least_squares", fitted.least_squares.coefficients)
+    if model.n_features and (point := sound_least_squares(fitted)) is not None:
+        tables[COEFFICIENTS].insert(5, "least_squares", point)
     return tables
 
 

@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 from scipy import sparse
 
+from bayes_irl.datasets import gridworld
 from bayes_irl.errors import InputError
 from bayes_irl.problem.features import align_features, indicator_features
 from bayes_irl.problem.mdp import DecisionProblem
@@ -169,3 +170,15 @@ def test_features_from_a_mapping_a_table_or_a_categorical_column():
     assert (list(features.names), features.values[:, 0, 0].tolist()) == (["soil=wet"], [0, 1, 1])
     with pytest.raises(InputError, match="which state each row is for"):
         align_features(long.reset_index(drop=True), mdp)
+
+
+def test_pairs_may_nest_a_state_of_several_parts():
+    world = gridworld(size=3)
+    mdp = world.mdp
+    pairs = [(state, action) for state in mdp.states for action in mdp.actions]
+    nested = dict(reversed(list(zip(pairs, world.reward.ravel(), strict=True))))
+    named = pd.Series(nested).rename_axis(["state", "action"])
+    for value in (nested, named, named.swaplevel()):
+        assert np.array_equal(mdp.pair_array(value, "reward"), world.reward)
+    with pytest.raises(InputError, match=r"unknown state \(9, 9\)"):
+        mdp.solve(nested | {((9, 9), "up"): 1.0})

@@ -14,7 +14,7 @@ from bayes_irl.results.plots.comparisons import draw_calibration
 from bayes_irl.results.refits import with_scales
 from bayes_irl.results.report.page import Figure, Section, Table
 from bayes_irl.results.scores import HeldOut
-from bayes_irl.results.wording import number
+from bayes_irl.results.wording import joined, number
 
 TITLE = "Checks"
 CLEAR_GAIN = 2.0  # in standard errors
@@ -36,7 +36,9 @@ def finite_checks(checks: Checks, large: bool) -> Section:
         notes.append("To save time, that refit kept the residual's scales from the whole log.")
     held = scores.cross_validate(fitted, folds, 0, model, used=1 if large else None)
     split = f"{folds} parts, and {'one' if large else 'each'} was predicted by a fit to the others"
-    section = _held_out(held, split, notes, "each state's own frequencies")
+    # A state that is seen once has no frequencies left when its choice is held out.
+    rival = "each state's own frequencies" if checks.states_recur else None
+    section = _held_out(held, split, notes, rival)
     return _with_checks(section, checks.all)
 
 
@@ -48,8 +50,8 @@ def continuous_checks(checks: ContinuousChecks) -> Section:
     scored = checks.fit.score(checks.slicer.sample, by_episode=False)
     sentence = (
         f"Over {counted(scored.choices.sum(), 'logged choice')}, the model "
-        f"{_typical(scored, 'the MLE policy')} These choices were used in the fit, so this can "
-        "show a model that is too rigid, but not one that is too free."
+        f"{_typical(_named_scores(scored, 'the MLE policy'))} These choices were used in the fit, "
+        "so this can show a model that is too rigid, but not one that is too free."
     )
     panel = partial(draw_calibration, scored, title="Logged choices")
     sentences = [f"No choices were held out. {held}", sentence]
@@ -61,7 +63,7 @@ def _with_checks(section: Section, found: list[Check]) -> Section:
     if not found:
         return section
     columns = {
-        "result": ["passed" if check.passed else "flagged" for check in found],
+        "result": [check.result for check in found],
         "finding": [check.finding for check in found],
     }
     frame = pd.DataFrame(columns, pd.Index([check.name for check in found], name="check"))
@@ -70,21 +72,21 @@ def _with_checks(section: Section, found: list[Check]) -> Section:
     return replace(section, tables=[*section.tables, table], warnings=flagged)
 
 
-def _held_out(held: HeldOut, split: str, notes: list[str], rival: str) -> Section:
-    """`split` says how the log was divided, and `rival` names the MLE policy."""
-    table, units = held.table(), "episodes" if held.by_episode else "choices"
+def _held_out(held: HeldOut, split: str, notes: list[str], rival: str | None) -> Section:
+    """`split` says how the log was divided, and `rival` names the MLE policy if it is shown."""
+    table, units = _named_scores(held, rival), "episodes" if held.by_episode else "choices"
     differences = table[["difference", "difference_se"]]
-    (gap, error), (guess_gap, guess_error) = differences.loc[["mle", "uniform"]].to_numpy()
+    (gap, error), (guess_gap, guess_error) = differences.iloc[[1, -1]].to_numpy()
     verb = "better than" if gap < 0 else "worse than"
     verb = verb if abs(gap) > CLEAR_GAIN * error else "about as well as"
-    finding = f"The model predicts held-out {units} {verb} {rival}. It {_typical(held, rival)}"
+    finding = f"The model predicts held-out {units} {verb} {table.index[1]}. It {_typical(table)}"
     if guess_gap >= -CLEAR_GAIN * guess_error:
         finding += " It is not clearly better than guessing."
     columns = {
         "log score": [number(each, 0.001) for each in table["score"]],
         "typical probability": [f"{each:.1%}" for each in np.exp(table["score"])],
         "against this posterior": [
-            "" if name == "posterior" else f"{number(gap, 0.001)} ± {number(error, 0.001)}"
+            "" if name == table.index[0] else f"{number(gap, 0.001)} ± {number(error, 0.001)}"
             for name, gap, error in differences.itertuples()
         ],
     }
@@ -92,17 +94,20 @@ def _held_out(held: HeldOut, split: str, notes: list[str], rival: str) -> Sectio
         "The log score is the mean log probability of a held-out choice, and higher is better. The "
         "typical probability is its exponential, and ± is one standard error."
     )
-    predictors = pd.Index(["this posterior", rival, "uniform choice"], name="predictor")
-    shown = Table(pd.DataFrame(columns, predictors), caption)
+    shown = Table(pd.DataFrame(columns, table.index), caption)
     figures = [Figure([partial(draw_calibration, held)], CALIBRATION_CAPTION)]
     method = " ".join([f"The {units} were split into {split}.", *notes])
     figures = figures * bool(held.forecasts.size)
     return Section(TITLE, [method, finding], figures, [shown], [finding])
 
 
-def _typical(scored: HeldOut, rival: str) -> str:
-    posterior, mle, uniform = np.exp(scored.table()["score"])
-    return (
-        f"gives the chosen action a typical probability of {posterior:.1%}, against {mle:.1%} for "
-        f"{rival} and {uniform:.1%} for uniform choice."
-    )
+def _named_scores(scored: HeldOut, rival: str | None) -> pd.DataFrame:
+    names = pd.Index(["this posterior", rival, "uniform choice"], name="predictor")
+    return scored.table().set_axis(names)[names.notna()]
+
+
+def _typical(table: pd.DataFrame) -> str:
+    chances = np.exp(table["score"])
+    others = joined(f"{chance:.1%} for {name}" for name, chance in chances.iloc[1:].items())
+    own = f"{chances.iloc[0]:.1%}"
+    return f"gives the chosen action a typical probability of {own}, against {others}."

@@ -26,18 +26,16 @@ def write_report(
     path: Any,
     checks: ContinuousChecks,
     by_data: np.ndarray,
-    least_squares: np.ndarray,
     facts: dict[str, str],
     trouble: list[str],
     title: str,
     more: Sequence[Section],
 ) -> None:
-    """`by_data` marks the coefficients that the data set. `least_squares` estimates them all."""
+    """`by_data` marks the coefficients that the data set."""
     fit, slicer, sections = checks.fit, checks.slicer, []
     if len(fit.feature_names):
         table = fit.summary("coefficients", 0.9, None)
-        point = least_squares, "fitted policy", fit.mdp.temperature
-        sections.append(estimates.coefficient_section(table, by_data, *point))
+        sections.append(estimates.coefficient_section(table, by_data, fit.mdp.temperature))
     sections += [
         _reward(slicer),
         _policy(slicer),
@@ -49,8 +47,9 @@ def write_report(
         *more,
         settings_section(facts),
     ]
-    states = f"a continuous state ({joined(map(quoted, fit.columns))})"
-    write_page(path, title, subtitle(fit.mdp, slicer.demos, states), sections)
+    actions = counted(fit.mdp.n_actions, "action")
+    size = f"a continuous state ({joined(map(quoted, fit.columns))}) and {actions}"
+    write_page(path, title, subtitle(fit.mdp, slicer.demos, size), sections)
 
 
 def _reward(slicer: Slicer) -> Section:

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from bayes_irl.numerics.quantiles import Marginals
-from bayes_irl.results.checks import Check
+from bayes_irl.results.checks import Checks
 from bayes_irl.results.finite_contrasts import FiniteContrasts
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.plots import bands, maps
 from bayes_irl.results.plots.comparisons import draw_intervals
+from bayes_irl.results.printing import sound_least_squares
 from bayes_irl.results.report.page import Figure, Section, Table
 from bayes_irl.results.summaries import summarise
 from bayes_irl.results.wording import (
@@ -49,15 +50,14 @@ def coefficients(fitted: Fitted) -> Section | None:
     if not fitted.model.n_features:
         return None
     table, by_data = summarise(fitted, "coefficients", 0.9), FiniteContrasts(fitted).set_by_data()
-    point = fitted.least_squares.coefficients
     temperature = fitted.problem.temperature
-    return coefficient_section(table, by_data, point, "observed frequencies", temperature)
+    return coefficient_section(table, by_data, temperature, sound_least_squares(fitted))
 
 
 def coefficient_section(
-    table: pd.DataFrame, by_data: np.ndarray, point: np.ndarray, source: str, temperature: float
+    table: pd.DataFrame, by_data: np.ndarray, temperature: float, point: np.ndarray | None = None
 ) -> Section:
-    """`by_data` marks the rows that the data set. `point` is the least squares from `source`."""
+    """`by_data` marks the rows that the data set. `point` is a least-squares estimate to show."""
     order = np.argsort(-(table["mean"].abs() / table["sd"]).to_numpy(), kind="stable")
     ranked = table.iloc[order[by_data[order]]]
     findings = []
@@ -81,12 +81,11 @@ def coefficient_section(
         findings.append(f"The prior, more than the data, sets the band of {names}.")
 
     shown = band_columns(table)
-    shown["least squares"] = list(map(number, point, table["sd"]))
+    caption = "“Set by” tells whether the data or the prior mostly decide the band."
+    if point is not None:
+        shown["least squares"] = list(map(number, point, table["sd"]))
+        caption += " “Least squares” is a noisier estimate, from the choices' frequencies alone."
     shown["set by"] = np.where(by_data, "data", "prior")
-    caption = (
-        f"“Least squares” is a point estimate from the {source} alone. It is shown for "
-        "comparison, and is biased where data are thin."
-    )
     if len(table) > MOST_ROWS:
         shown = shown.iloc[np.sort(order[:MOST_ROWS])]
         caption += (
@@ -174,11 +173,13 @@ def policy(fitted: Fitted, band: Marginals) -> Section:
     return Section("Policy", [sentence], [Figure(panels, caption)])
 
 
-def residual(fitted: Fitted, check: Check | None) -> Section:
-    problem, model = fitted.problem, fitted.model
-    verdict = [] if check is None else [check.finding]
-    reassurance = "No feature seems to be missing, though a weak one could go unnoticed."
-    findings = [reassurance] * (check is not None and check.passed)
+def residual(fitted: Fitted, checks: Checks) -> Section:
+    problem, model, check = fitted.problem, fitted.model, checks.features
+    verdict, findings = [] if check is None else [check.finding], []
+    if check is not None and not check.testable:
+        findings = verdict
+    elif check is not None and all(each.passed for each in checks.all):
+        findings = ["No feature seems to be missing, though a weak one could go unnoticed."]
     if not model.priors.has_residual:
         return Section(RESIDUAL_TITLE, [NO_RESIDUAL, *verdict], findings=findings)
     scales, band = summarise(fitted, "residual_scale", 0.9), fitted.band("reward")

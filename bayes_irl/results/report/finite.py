@@ -9,12 +9,13 @@ from bayes_irl.problem.continuous import ContinuousMDP
 from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.problem.display import counted
 from bayes_irl.problem.mdp import DecisionProblem
+from bayes_irl.results import pools
 from bayes_irl.results.checks import Checks
 from bayes_irl.results.files import checked_path
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.printing import facts
 from bayes_irl.results.refits import with_few_draws
-from bayes_irl.results.report import estimates, limits
+from bayes_irl.results.report import alternatives, estimates, limits
 from bayes_irl.results.report.checks import finite_checks
 from bayes_irl.results.report.page import Section, settings_section, write_page
 from bayes_irl.results.wording import quoted
@@ -41,26 +42,40 @@ def write_report(
             f"To save time, the bands over states use {shown.result.n_draws} draws, so their ends "
             "may differ a little from those of the posterior's own summaries."
         )
-    policy = checks.replicated.policy if large else fitted.band("policy")
+    one_shot = fitted.demos is not None and not fitted.problem.discount
+    is_table = one_shot and (pools.compares_items(fitted.problem) or not checks.states_recur)
+    if is_table:
+        # Rewards compare only within an occasion, and one choice there is no frequency.
+        learnt = [alternatives.shares(checks)]
+    else:
+        policy = checks.replicated.policy if large else fitted.band("policy")
+        learnt = [estimates.reward(shown), estimates.policy(fitted, policy)]
     sections = [
         estimates.coefficients(fitted),
-        estimates.reward(shown),
-        estimates.policy(fitted, policy),
-        estimates.residual(shown, checks.features),
+        *learnt,
+        estimates.residual(shown, checks),
         limits.identification(shown),
-        limits.more_data(fitted, checks),
+        None if is_table and not checks.states_recur else limits.more_data(fitted, checks),
         finite_checks(checks, large),
         limits.diagnostics(fitted, trouble),
         *more,
         settings_section(_settings(fitted), notes),
     ]
     present = [section for section in sections if section is not None]
-    states = counted(fitted.problem.n_states, "state")
-    write_page(path, title, subtitle(fitted.problem, fitted.demos, states), present)
+    size = _size(fitted.problem, is_table)
+    write_page(path, title, subtitle(fitted.problem, fitted.demos, size), present)
+
+
+def _size(problem: DecisionProblem, is_table: bool) -> str:
+    if pools.compares_items(problem):
+        items = counted(len(pools.alternatives(problem)[1]), "item")
+        return f"{counted(problem.n_states, 'pairing')} of {items}"
+    state, action = ("occasion", "alternative") if is_table else ("state", "action")
+    return f"{counted(problem.n_states, state)} and {counted(problem.n_actions, action)}"
 
 
 def subtitle(
-    problem: DecisionProblem | ContinuousMDP, demos: Demonstrations | None, states: str
+    problem: DecisionProblem | ContinuousMDP, demos: Demonstrations | None, size: str
 ) -> str:
     source = "a policy that is known exactly"
     if demos is not None:
@@ -68,8 +83,7 @@ def subtitle(
         source += f" in {counted(demos.n_episodes, 'episode')}" if demos.n_episodes else ""
     future = f"a discount of {problem.discount:.10g} on" if problem.discount else "no thought for"
     return (
-        f"Inferred from {source}, over {states} and "
-        f"{counted(problem.n_actions, 'action')}. The decision maker is taken to favour the "
+        f"Inferred from {source}, over {size}. The decision maker is taken to favour the "
         f"actions that earn more, with {future} the future."
     )
 

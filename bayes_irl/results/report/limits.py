@@ -15,6 +15,7 @@ from bayes_irl.results.checks import Checks
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.plots import comparisons, maps
 from bayes_irl.results.plots.canvas import Panel
+from bayes_irl.results.pools import compares_items
 from bayes_irl.results.refits import closed_form_of
 from bayes_irl.results.report.page import Figure, Section, Table
 from bayes_irl.results.sensitivity import Sensitivity
@@ -70,12 +71,15 @@ def identification_section(
             f"Some combination of {joined(map(quoted, free))} changes no logged choice, so the "
             "prior alone sets it. Contrasts that leave that combination out are unaffected."
             if len(free)
-            else "Every combination of the features affects the choices, so none is pure shaping."
+            else "Every combination of the features affects the choices."
         )
     sentences.append(
         f"The discount ({problem.discount:.10g}) and the temperature ({problem.temperature:g}) "
         "were assumed, not learnt. The temperature only sets the reward's unit, but another "
         "discount can change the estimates."
+        if problem.discount
+        else f"Each choice is taken to stand alone. The temperature ({problem.temperature:g}) was "
+        "assumed, not learnt, and only sets the reward's unit."
     )
     return Section("What is not identified", sentences, findings=findings)
 
@@ -112,7 +116,8 @@ def more_data(fitted: Fitted, checks: Checks) -> Section | None:
     tables = [Table(frame, "The most informative states to observe next, with 90% bands.")]
     figure = Figure(maps.coverage_panels(fitted), "How the logged choices spread over the states.")
     named = joined(map(quoted, frame.index[:3]))
-    findings = [f"New observations would teach the most in state{'s' * (len(best) > 1)} {named}."]
+    where = "the pairing" if compares_items(problem) else "state"
+    findings = [f"New observations would teach the most in {where}{'s' * (len(best) > 1)} {named}."]
     count = min(len(best), 1)
     return Section(
         "Where more data would help most", [sentence], [figure], tables[:count], findings[:count]

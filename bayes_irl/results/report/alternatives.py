@@ -1,0 +1,42 @@
+"""The report's section on choice tables and comparisons, whose single states say little."""
+
+import numpy as np
+import pandas as pd
+
+from bayes_irl.results import pools
+from bayes_irl.results.checks import Checks
+from bayes_irl.results.report.estimates import MOST_ROWS
+from bayes_irl.results.report.page import Section, Table
+from bayes_irl.results.wording import quoted
+
+
+def shares(checks: Checks) -> Section:
+    fitted, tests = checks.fitted, checks.score_tests
+    codes, labels = pools.alternatives(fitted.problem)
+    offered, chosen, expected = (
+        np.bincount(codes.ravel(), each.ravel(), len(labels))
+        for each in (tests.offered, tests.counts, tests.expected)
+    )
+    rows = np.argsort(-chosen, kind="stable")
+    rows = rows[offered[rows] > 0][:MOST_ROWS]
+    columns = {
+        "times on offer": [f"{count:,.0f}" for count in offered[rows]],
+        "chosen": [f"{share:.1%}" for share in chosen[rows] / offered[rows]],
+        "the model expects": [f"{share:.1%}" for share in expected[rows] / offered[rows]],
+    }
+    caption = "How often each alternative was chosen, of the times that it was on offer."
+    if len(rows) < len(labels):
+        caption += f" These are the {len(rows)} most chosen of {len(labels):,}."
+    sentence = (
+        "An alternative with a coefficient of its own has its share fitted, so there the model's "
+        "agreement with the log tests nothing."
+    )
+    findings = []
+    if len(base := labels[~labels.astype(str).isin(fitted.feature_names.astype(str))]) == 1:
+        findings.append(
+            f"Each item's coefficient is its strength less that of item {quoted(base[0])}, so its "
+            "sign tells only which of those two is the stronger."
+        )
+    table = Table(pd.DataFrame(columns, labels[rows].rename("alternative")), caption)
+    findings *= pools.compares_items(fitted.problem)
+    return Section("Shares", [sentence], tables=[table], findings=findings)
