@@ -11,6 +11,7 @@ from scipy.special import entr
 from bayes_irl.decisions.dynamics import DynamicsSampler
 from bayes_irl.decisions.stack import KnownDynamics, Stack, repeated
 from bayes_irl.decisions.worlds import Worlds
+from bayes_irl.numerics.levels import Levels, lifetime
 from bayes_irl.problem.mdp import DecisionProblem
 
 type Answers = dict[str, np.ndarray]
@@ -31,14 +32,20 @@ def value_of(
 
 
 def outcome(
-    dynamics: Stack, reward: np.ndarray, policy: np.ndarray, initial: np.ndarray
+    dynamics: Stack,
+    reward: np.ndarray,
+    constants: np.ndarray,
+    policy: np.ndarray,
+    initial: np.ndarray,
 ) -> Answers:
-    rates = dynamics.long_run(policy, initial)
+    """`constants` (draws, S) are a further reward, which is worth the same under every policy."""
+    rates, problem = dynamics.long_run(policy, initial), dynamics.problem
+    sure = problem.temperature * lifetime(constants @ initial, problem.discount)
     return {
         "policy": policy,
         "state_rates": rates,
         "action_rates": np.einsum("ds,dsa->da", rates, policy),
-        "value": value_of(dynamics, reward, policy, initial),
+        "value": value_of(dynamics, reward, policy, initial) + sure[:, None],
     }
 
 
@@ -61,7 +68,7 @@ class Evaluation:
     def answer(self, worlds: Worlds) -> Answers:
         def follow(policy: np.ndarray | None) -> Answers:
             policy = worlds.policy if policy is None else np.broadcast_to(policy, reward.shape)
-            return outcome(worlds.dynamics, reward, policy, self.initial)
+            return outcome(worlds.dynamics, reward, worlds.constants, policy, self.initial)
 
         reward = worlds.reward + worlds.slack
         after = follow(self.policy)
@@ -123,18 +130,22 @@ class Change:
 
     def answer(self, worlds: Worlds) -> Answers:
         lift, changed = self.embedding, self.embedding.changed
-        before = outcome(worlds.dynamics, worlds.reward + worlds.slack, worlds.policy, self.initial)
+        before = Evaluation(None, None, self.initial, False).answer(worlds)
         before["policy"] = lift.pairs(before["policy"])
         before["state_rates"] = lift.per_state(before["state_rates"])
         before["action_rates"] = lift.per_action(before["action_rates"])
 
         reward = lift.pairs(worlds.reward) + lift.pairs(worlds.slack) * self._same_moves
+        reward += lift.pairs(worlds.constants[..., None] * self.fitted.available)
         reward += np.tensordot(worlds.coefficients, self.per_coefficient, (1, 2))
         ratio = self.fitted.temperature / changed.temperature
         reward = (ratio * reward + self.offset / changed.temperature) * changed.available
-        dynamics = self._dynamics(worlds)
+        # The change may have made the constants matter, or brought new ones that do not.
+        centred, constants = self._levels.split(np.moveaxis(reward, 0, -1))
+        reward, dynamics = np.moveaxis(centred, -1, 0), self._dynamics(worlds)
         policy, _ = dynamics.soft_optimum(reward, ratio * lift.per_state(worlds.potential))
-        return with_changes(outcome(dynamics, reward, policy, lift.per_state(self.initial)), before)
+        after = outcome(dynamics, reward, constants.T, policy, lift.per_state(self.initial))
+        return with_changes(after, before)
 
     def _dynamics(self, worlds: Worlds) -> Stack:
         """A pair that moves as it did shares its drawn dynamics with the fitted problem."""
@@ -156,6 +167,11 @@ class Change:
     @cached_property
     def _same_moves(self) -> np.ndarray:
         return self.embedding.same_moves(self.fitted)
+
+    @cached_property
+    def _levels(self) -> Levels:
+        changed = self.embedding.changed
+        return Levels.of(changed.transitions, changed.discount, changed.available)
 
     @cached_property
     def _known(self) -> KnownDynamics:

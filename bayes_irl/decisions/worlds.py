@@ -22,7 +22,7 @@ class Worlds(NamedTuple):
 
     `policy` and `potential` are exactly soft-optimal for `reward + slack` under `dynamics`. The
     `slack` is the part of a draw's error in estimated dynamics that the drawn dynamics miss, and
-    is 0 for known ones.
+    is 0 for known ones. The reward and the potential lack the `constants`, which change no choice.
     """
 
     positions: np.ndarray
@@ -33,6 +33,7 @@ class Worlds(NamedTuple):
     potential: np.ndarray  # (draws, S)
     dynamics: Stack
     rng: np.random.Generator | None  # for more unknown dynamics; None where all count as known
+    constants: np.ndarray  # (draws, S)
 
 
 class WorldSampler:
@@ -64,7 +65,10 @@ class WorldSampler:
                 dynamics = Stack(problem, sampler.draw(size, rng, (potential, standard)))
                 slack = log_policy + dynamics.shaping(potential) - reward
                 policy = np.exp(log_policy) * problem.available
-            yield Worlds(positions, coefficients, reward, slack, policy, potential, dynamics, rng)
+            constants = coefficients @ self._result.model.constants.T
+            yield Worlds(
+                positions, coefficients, reward, slack, policy, potential, dynamics, rng, constants
+            )
 
     def floor(self) -> Iterator[Worlds]:
         """Worlds that endless data could not tell apart: one policy, and rewards shaped apart."""
@@ -91,6 +95,7 @@ class WorldSampler:
                 (model.process.basis @ coordinates).T,
                 self._known.stack(size),
                 None,
+                (centre.coefficients + change.T) @ model.constants.T,
             )
 
     def _batches(self) -> Iterator[list[np.ndarray]]:

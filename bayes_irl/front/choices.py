@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -58,7 +58,7 @@ def fit_comparisons(
     winner: Any = None,
     features: Any = None,
     base: Any = None,
-    advantage: bool = False,
+    advantage: Hashable = False,
     **keywords: Any,
 ) -> Posterior:
     """Fit a Bradley-Terry model to a table, or a file, with a row for each pair compared.
@@ -67,7 +67,9 @@ def fit_comparisons(
     winning item, or `wins` two columns that count each side's wins. The coefficients are the items'
     strengths relative to `base`, by default the first in sorted order. `features`, a table with a
     row for each item, explains the strengths by its columns instead. `advantage` adds a coefficient
-    for being first, as at home. Other keywords go to `fit`, with `residual` None by default.
+    for being first, as at home: True in every row, or a column that is 1 where the first item has
+    it, 0 on neutral ground and -1 where the second has it. Other keywords go to `fit`, with
+    `residual` None by default.
 
     >>> import pandas as pd
     >>> games = pd.DataFrame([("bea", "al")] * 30 + [("al", "bea")] * 10, columns=["won", "lost"])
@@ -75,7 +77,8 @@ def fit_comparisons(
     {'bea': 1.1}
     """
     options = FileOptions.pop_from(keywords)
-    frame = frame_or_file(frame, [[first, second, *as_list(winner)]], as_list(wins), options)
+    numbers = as_list(wins) + ([advantage] if isinstance(advantage, str) else [])
+    frame = frame_or_file(frame, [[first, second, *as_list(winner)]], numbers, options)
     # `sheet` is that of the comparisons.
     features = frame_or_file(features, [["item"]], None, replace(options, sheet=None))
     table = Table(frame, "the comparisons")

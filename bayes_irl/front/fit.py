@@ -138,8 +138,15 @@ def numpyro_model(
     >>> trace["policy"]["value"].shape
     (9, 5)
     """
+    import jax
+
     from bayes_irl.inference.numpyro_model import Inputs, choice_model, dynamics_fit
 
+    if not jax.config.jax_enable_x64:
+        raise InputError(
+            "`numpyro_model` needs 64-bit numbers, and JAX is set to 32. Run your inference inside "
+            "`with jax.enable_x64(True):`, or call `numpyro.enable_x64()` first."
+        )
     counts = require_demonstrations(demos).counts(require_mdp(mdp))
     aligned = align_features(features, mdp)
     model = build_model(mdp, aligned, counts, residual, coefficient_prior, potential_prior)
@@ -157,7 +164,10 @@ def build_model(
 ) -> Model:
     priors = resolve_priors(mdp, features.values, residual, coefficient_prior, potential_prior)
     uncertainty = mdp.uncertainty if mdp.discount > 0 else None
-    return Model(Process.of(mdp), features.values, counts, priors, uncertainty, known_log_policy)
+    # A constant moves the potential, so under a prior on that it is no longer idle.
+    centring = potential_prior is None
+    process = Process.of(mdp)
+    return Model(process, features.values, counts, priors, uncertainty, known_log_policy, centring)
 
 
 def announced(posterior: Posterior) -> Posterior:

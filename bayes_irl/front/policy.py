@@ -65,7 +65,7 @@ def fit_policy(
     features: Any = None,
     *,
     penalty: float = PENALTY,
-    floor: float = FLOOR,
+    floor: float | None = None,
 ) -> Policy | ContinuousPolicy:
     """The penalised maximum-likelihood policy, with no probability under `floor`.
 
@@ -74,11 +74,16 @@ def fit_policy(
     weak ridge. A feature of the state alone then gets a coefficient for each action but the first.
     With a `ContinuousMDP` the result is a function from states (n, d) to probabilities (n, A).
 
+    `floor` is 1e-6 by default. Linear logits have none unless you give one, since it holds their
+    coefficients back.
+
     >>> import bayes_irl as birl
     >>> world = birl.datasets.gridworld(size=5)
     >>> np.asarray(fit_policy(world.demos, world.mdp)).shape
     (25, 5)
     """
+    if floor is None:
+        floor = FLOOR if features is None else 0.0
     _require_at_least_zero(penalty, "penalty")
     _require_at_least_zero(floor, "floor")
     continuous = isinstance(mdp, ContinuousMDP)

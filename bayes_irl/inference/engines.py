@@ -25,7 +25,7 @@ def run_engine(
             f"There are {features:,} features, past the limit of {MOST_FEATURES:,}. Use fewer: the "
             "residual already gives each state and each pair a term of its own."
         )
-    require_memory(pairs * (400 + 12 * features), "This fit", "Use fewer states or `features`.")
+    require_memory(pairs * (400 + 13 * features), "This fit", "Use fewer states or `features`.")
     require_memory(4 * draws * (features + 4), "This fit", "Lower `draws`.")
     if method == "nuts":
         require_memory(

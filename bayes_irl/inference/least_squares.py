@@ -5,11 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from bayes_irl.numerics.levels import Levels
 from bayes_irl.numerics.process import Process
 from bayes_irl.numerics.softmax import like
 
 # A feature that shaping reproduces to this relative accuracy is pure shaping.
 PURE_SHAPING = 1e-7
+ROUND_OFF = 1e-14
 
 
 class Projected(NamedTuple):
@@ -33,15 +35,20 @@ class Projection:
         nothing = np.zeros(weights.shape)
         self._system = process.normal_system(self._weights, nothing, nothing[:, 0], precision)
 
+        # Under a ridge, the potential that makes up for a constant has a price.
+        self._levels = Levels.none(process.available) if ridge else process.levels
+        centred, self._constants = self._levels.split(features)
         size = features.shape[2]
         self._roots = np.sqrt(self._weights).reshape(-1, 1)
         weighted = self._roots * features.reshape(weights.size, size)
-        norms = np.linalg.norm(weighted, axis=0)
+        norms = np.linalg.norm(self._roots * centred.reshape(weights.size, size), axis=0)
+        # What centring leaves of a constant is round-off, which must not be scaled up to a feature.
+        norms = np.maximum(norms, ROUND_OFF / PURE_SHAPING * np.linalg.norm(weighted, axis=0))
         norms[norms == 0] = 1
-        self._feature_coordinates = self._shaping_for(features)
+        self._feature_coordinates = self._shaping_for(centred)
         left, singular, right = np.linalg.svd(
             np.vstack(
-                [self._misfit(features, self._feature_coordinates) / norms, np.zeros((size, size))]
+                [self._misfit(centred, self._feature_coordinates) / norms, np.zeros((size, size))]
             ),
             full_matrices=False,
         )
@@ -49,6 +56,7 @@ class Projection:
         self._left = left[: len(left) - size, kept]
         self._right = right[kept].T / singular[kept] / norms[:, None]
         ties = right[~kept].T / norms[:, None]
+        ties /= np.maximum(np.linalg.norm(np.abs(weighted) @ np.abs(ties), axis=0), 1)
         left, singular, right = np.linalg.svd(weighted @ ties, full_matrices=False)
         kept = singular > PURE_SHAPING
         self._tie_left, self._tie_right = left[:, kept], ties @ (right[kept].T / singular[kept])
@@ -57,18 +65,22 @@ class Projection:
         """Project a reward (S, A), or a batch of them (S, A, draws)."""
         if reward.ndim == 2:
             return Projected(*(part[..., 0] for part in self(reward[..., None])))
-        process = self._process
         coordinates = self._shaping_for(reward)
         coefficients = self._right @ (self._left.T @ self._misfit(reward, coordinates))
-        coordinates -= self._feature_coordinates @ coefficients
-        shaped = reward + process.shape(coordinates)
+
+        def projected() -> Projected:
+            moved = coordinates - self._feature_coordinates @ coefficients
+            constants = self._constants @ coefficients
+            return Projected(
+                reward + self._process.shape(moved) + self._levels.reward(constants),
+                self._process.basis @ moved + self._levels.potential(constants),
+                coefficients,
+            )
+
         if self._tie_left.size:
-            overlap = self._tie_left.T @ (self._roots * shaped.reshape(len(self._roots), -1))
-            tie = -self._tie_right @ overlap
-            coefficients += tie
-            coordinates -= self._feature_coordinates @ tie
-            shaped = reward + process.shape(coordinates)
-        return Projected(shaped, process.basis @ coordinates, coefficients)
+            shaped = self._roots * projected().reward.reshape(len(self._roots), -1)
+            coefficients -= self._tie_right @ (self._tie_left.T @ shaped)
+        return projected()
 
     def _shaping_for(self, rewards: np.ndarray) -> np.ndarray:
         return -self._system.solve(self._process.gather(like(self._weights, rewards) * rewards))

@@ -66,7 +66,7 @@ class Linearised(ABC):
     @cached_property
     def per_coefficient(self) -> Response:
         """How the solution moves with each coefficient, one column each."""
-        return self.respond(-self.model.features, tolerance=1e-8)
+        return self.respond(-self.model.centred, tolerance=1e-8)
 
     @cached_property
     def coefficient_information(self) -> np.ndarray:

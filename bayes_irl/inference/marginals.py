@@ -42,6 +42,8 @@ class MarginalFinder:
             case "least_squares_reward":
                 # Shaping makes no difference, so the reward serves as well as the log policy.
                 return self.projection(draws.reward).reward
+            case "reward" | "potential":
+                return self.model.restored(name, getattr(draws, name), draws.coefficients)
             case "residual_scale":
                 return draws.scales
         return getattr(draws, name)
@@ -110,7 +112,13 @@ class MarginalFinder:
         if name == "coefficients":
             spreads = [np.sum(part.coefficient_root**2, axis=1) for part in parts]
             return [part.coefficients for part in parts], spreads
-        if name == "reward":
-            return [part.reward for part in parts], [each.reward for each in self._variances]
-        means = [self.model.process.basis @ part.coordinates for part in parts]
-        return means, [each.potential for each in self._variances]
+        basis = self.model.process.basis
+        means = [
+            self.model.restored(
+                name,
+                part.reward if name == "reward" else basis @ part.coordinates,
+                part.coefficients,
+            )
+            for part in parts
+        ]
+        return means, [getattr(each, name) for each in self._variances]

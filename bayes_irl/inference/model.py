@@ -10,6 +10,7 @@ from scipy import sparse
 from bayes_irl.errors import InputError
 from bayes_irl.inference import priors
 from bayes_irl.inference.priors import Priors, Residual
+from bayes_irl.numerics.levels import Levels
 from bayes_irl.numerics.process import Process
 from bayes_irl.problem.estimation import DynamicsUncertainty
 from bayes_irl.problem.mdp import DecisionProblem
@@ -20,6 +21,9 @@ class Model:
     """`features` is (S, A, K) and `counts` (S, A).
 
     `known_log_policy` (S, A) is set where the policy is given exactly, and `counts` is then 0.
+
+    With `centring`, the engines work on the `centred` features, and their rewards and potentials
+    lack the features' constants until `restored` adds them.
     """
 
     process: Process
@@ -28,6 +32,7 @@ class Model:
     priors: Priors
     uncertainty: DynamicsUncertainty | None = None
     known_log_policy: np.ndarray | None = None
+    centring: bool = False
 
     @property
     def n_features(self) -> int:
@@ -44,7 +49,25 @@ class Model:
 
     @cached_property
     def spreads(self) -> np.ndarray:
-        return priors.feature_spreads(self.features, self.process.available)
+        return priors.feature_spreads(self.features, self.process.available, self.process.levels)
+
+    @cached_property
+    def levels(self) -> Levels:
+        return self.process.levels if self.centring else Levels.none(self.process.available)
+
+    @property
+    def centred(self) -> np.ndarray:
+        """The features without the constants that cannot affect choices."""
+        return self._split[0]
+
+    @property
+    def constants(self) -> np.ndarray:
+        """(S, K) what `centred` leaves out."""
+        return self._split[1]
+
+    @cached_property
+    def _split(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.levels.split(self.features)
 
     @cached_property
     def potential_root(self) -> sparse.csr_array:
@@ -60,10 +83,15 @@ class Model:
         return self.process.basis @ sparse.diags_array(self.process.live.astype(float))
 
     def explained(self, coefficients: np.ndarray) -> np.ndarray:
-        """The features' part of the reward, from (K, ...) to (S, A, ...)."""
+        """The centred features' part of the reward, from (K, ...) to (S, A, ...)."""
         pairs = self.process.available
-        flat = self.features.reshape(pairs.size, self.n_features) @ coefficients
+        flat = self.centred.reshape(pairs.size, self.n_features) @ coefficients
         return flat.reshape(*pairs.shape, *coefficients.shape[1:])
+
+    def restored(self, name: str, values: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """An engine's "reward" or "potential", as that of the user's own features."""
+        lift = self.levels.reward if name == "reward" else self.levels.potential
+        return values + lift(self.constants @ coefficients)
 
     def potential_misfit(self, coordinates: np.ndarray) -> np.ndarray:
         """How far a potential lies from its prior mean, in prior standard deviations."""
@@ -140,7 +168,8 @@ def resolve_priors(
                 f"{weights.flat[pair]:g}. Use a small weight for a pair that is nearly free."
             )
     if coefficient_prior is None:
-        spreads = priors.feature_spreads(features, available)
+        levels = Levels.of(problem.transitions, problem.discount, available)
+        spreads = priors.feature_spreads(features, available, levels)
         coefficients = priors.default_coefficient_prior(spreads, temperature)
     else:
         coefficients = priors.gaussian_prior(

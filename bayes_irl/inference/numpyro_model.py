@@ -27,7 +27,8 @@ class Inputs(NamedTuple):
 
     operator: Operator
     temperature: float
-    features: ArrayLike
+    features: ArrayLike  # centred
+    constants: ArrayLike  # (2, S, K) what the centring took from the reward and the potential
     counts: ArrayLike
     coefficient_prior: Any
     potential_prior: Any
@@ -48,7 +49,8 @@ class Inputs(NamedTuple):
         return cls(
             Operator.of(model.process),
             temperature,
-            model.features,
+            model.centred,
+            np.array([model.constants, model.levels.potential(model.constants)]),
             model.counts,
             _gaussian(priors.coefficients, temperature),
             _gaussian(priors.potential, temperature),
@@ -86,15 +88,15 @@ def choice_model(inputs: Inputs, coefficients: Any = None, start: Any = None) ->
         state_scale, action_scale = _sample_scales(inputs)
         reward += state_scale * _noise("state_noise", states)[:, None]
         reward += action_scale * _noise("action_noise", states, actions) / jnp.sqrt(inputs.weights)
-    reward = numpyro.deterministic("reward", reward * operator.available)
+    effective = reward = reward * operator.available
     if inputs.dynamics_sd is not None:
-        reward += inputs.dynamics_sd * _noise("dynamics_noise", states, actions)
+        effective += inputs.dynamics_sd * _noise("dynamics_noise", states, actions)
 
     # Each reward has one soft-optimal policy, and its soft value is the potential.
-    reward /= inputs.temperature
-    coordinates = soft_value(operator, reward, jnp.zeros(states) if start is None else start)
-    log_policy, _ = operator.normalise(reward - operator.shape(coordinates))
-    _record(inputs, log_policy, coordinates)
+    effective /= inputs.temperature
+    coordinates = soft_value(operator, effective, jnp.zeros(states) if start is None else start)
+    log_policy, _ = operator.normalise(effective - operator.shape(coordinates))
+    _record(inputs, coefficients, reward, log_policy, coordinates)
     numpyro.factor("choices", jnp.sum(inputs.counts * log_policy))
 
 
@@ -108,9 +110,9 @@ def known_policy_model(inputs: Inputs) -> None:
     # A terminal state has no potential, and this keeps its unused coordinate in place.
     numpyro.factor("unused", -0.5 * jnp.sum(~operator.live * coordinates**2))
     log_policy = jnp.asarray(inputs.known_log_policy)
-    _record(inputs, log_policy, coordinates)
     reward = inputs.temperature * (log_policy + operator.shape(coordinates))
-    residual = numpyro.deterministic("reward", reward) - jnp.dot(inputs.features, coefficients)
+    _record(inputs, coefficients, reward, log_policy, coordinates)
+    residual = reward - jnp.dot(inputs.features, coefficients)
 
     # Each state's covariance is diagonal plus a constant, so Woodbury's identity inverts it.
     variance = action_scale**2 / inputs.weights
@@ -126,12 +128,20 @@ def known_policy_model(inputs: Inputs) -> None:
     numpyro.factor("residuals", -0.5 * (jnp.sum(by_pair) + jnp.sum(by_state)))
 
 
-def _record(inputs: Inputs, log_policy: jax.Array, coordinates: jax.Array) -> None:
+def _record(
+    inputs: Inputs,
+    coefficients: ArrayLike,
+    reward: jax.Array,
+    log_policy: jax.Array,
+    coordinates: jax.Array,
+) -> None:
     potential = inputs.temperature * inputs.operator.potential(coordinates)
     numpyro.factor("potential_prior", inputs.potential_prior.log_prob(potential))
     if inputs.dynamics_sd is not None:
         numpyro.factor("dynamics", jnp.dot(inputs.dynamics_push, coordinates))
-    numpyro.deterministic("potential", potential)
+    per_step, in_all = jnp.dot(inputs.constants, coefficients)
+    numpyro.deterministic("reward", reward + per_step[:, None] * inputs.operator.available)
+    numpyro.deterministic("potential", potential + in_all)
     numpyro.deterministic("log_policy", log_policy)
     numpyro.deterministic("policy", inputs.operator.policy(log_policy))
 

@@ -28,6 +28,8 @@ def sample_nuts(
     draws = mixture.n_draws
     with jax.enable_x64(True):
         inputs = Inputs.of(mixture.model, temperature, mixture)
+        # Stored draws are those of the centred features, as the closed form's are.
+        inputs = inputs._replace(constants=np.zeros(np.shape(inputs.constants)))
         records, statistics = run_chains(
             Target(_energy, _record),
             (inputs, make_whitening(mixture, inputs)),

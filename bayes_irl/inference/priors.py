@@ -9,6 +9,7 @@ import scipy.linalg
 from scipy import sparse
 
 from bayes_irl.errors import InputError
+from bayes_irl.numerics.levels import ENDING, Levels
 
 # A feature's typical difference may be worth about this many temperatures.
 COEFFICIENT_WIDTH = 10.0
@@ -89,27 +90,33 @@ class Priors:
         return np.flatnonzero(self.learnt).tolist()
 
 
-def feature_spreads(features: np.ndarray, available: np.ndarray) -> np.ndarray:
+def feature_spreads(
+    features: np.ndarray, available: np.ndarray, levels: Levels | None = None
+) -> np.ndarray:
     """The typical difference that each feature (S, A, K) makes, in its own units.
 
     It is a quantile of the differences that are not zero, so that neither a rare indicator nor an
-    outlier distorts it. They are taken from 0, from the median and from the state's mean, and the
-    smallest of the three counts, since a prior that is too narrow does the more harm.
+    outlier distorts it. They are taken within states, from the median, and from 0 where `levels`
+    says that a constant matters. The smallest counts, since a narrow prior does the more harm.
     """
-    spreads = np.ones(features.shape[2])
-    choices = np.maximum(available.sum(axis=1), 1)
+    levels = levels or Levels.none(available)
+    spreads, medians = np.ones(features.shape[2]), levels.medians(features)
+    state, choices = available.nonzero()[0], available.sum(axis=1)
+    middles = np.array([np.maximum(choices - 1, 0) // 2, choices // 2])[:, state]
     for index in range(len(spreads)):
-        feature = np.ascontiguousarray(features[:, :, index])
+        feature = np.where(available, features[:, :, index], np.inf)
         values = feature[available]
+        centred = values - medians[state, index]
+        # From the state's middle actions, and not its mean, which depends on how many there are.
+        within = (values - np.sort(feature, axis=1)[state, middles]) / 2
+        differences = values[levels.groups[state] == ENDING], centred, within
         size = np.abs(values).max(initial=0)
-        state_means = np.einsum("sa,sa->s", feature, available) / choices
-        within = (feature - state_means[:, None])[available]
-        differences = values, values - np.median(values), within
-        real = [np.abs(each)[np.abs(each) > 1e-9 * size] for each in differences]
+        round_off = 1e-9 * np.abs(centred).max(initial=0) + 1e-13 * size
+        real = [np.abs(each)[np.abs(each) > round_off] for each in differences]
         # Half of the differences from a median can be slivers, as when half the values are 0.
-        levels = 0.5, 0.75, 0.5
-        typical = [np.quantile(x, level) for x, level in zip(real, levels, strict=True) if x.size]
-        spreads[index] = min(typical, default=1.0)
+        shares = 0.5, 0.75, 0.5
+        typical = [np.quantile(x, share) for x, share in zip(real, shares, strict=True) if x.size]
+        spreads[index] = min(typical, default=size or 1.0)
     return spreads
 
 

@@ -23,7 +23,9 @@ def variances(linear: Linearised, draws: int, rng: np.random.Generator) -> Varia
     model, process = linear.model, linear.process
     moved, root = linear.per_coefficient, linear.coefficient_root
     reward = _squares((model.features + linear.residual(moved.pull, reported=True)) @ root)
-    potential = _squares(process.basis @ moved.coordinates @ root)
+    potential = _squares(
+        model.restored("potential", process.basis @ moved.coordinates @ root, root)
+    )
     if isinstance(linear, WithResidual):
         reward += _variance_given_potential(linear)
         for left, right in _covariance_factors(linear, draws, rng):

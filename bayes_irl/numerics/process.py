@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from bayes_irl.numerics.levels import Levels
 from bayes_irl.numerics.solvers import (
     DenseSystem,
     IterativeSystem,
@@ -58,6 +59,10 @@ class Process:
     @classmethod
     def of(cls, problem: DecisionProblem) -> Self:
         return cls(problem.transitions, problem.discount, problem.available)
+
+    @cached_property
+    def levels(self) -> Levels:
+        return Levels.of(self.transitions, self.discount, self.available)
 
     def shape(self, coordinates: np.ndarray) -> np.ndarray:
         """B f: the reward that a potential adds, from (S, ...) to (S, A, ...)."""

@@ -1,6 +1,6 @@
 """One-shot choices and pairwise comparisons, as decision problems with a discount of 0."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,7 +89,7 @@ def comparison_table(
     winner: Any,
     items: Any,
     base: Any,
-    advantage: bool,
+    advantage: Hashable,
 ) -> OneShot:
     """Pairs of items are the states, and the actions are "first" and "second"."""
     if not len(table):
@@ -102,13 +102,20 @@ def comparison_table(
     outcomes = _outcomes(table, pairs, names, wins, winner)
     if not outcomes.any():
         raise no_choices(table.source)
-    if advantage and wins is None and winner is None:
-        raise InputError("advantage needs `wins` or `winner`, or else the first item always won.")
-    if not advantage:
+    edge = _advantage(table, advantage)
+    if edge is not None and wins is None and winner is None and (edge >= 0).all():
+        raise InputError(
+            "advantage needs `wins` or `winner`, or else the first item always won. Or give a "
+            "column that is 1 where the winner had the advantage and -1 where the loser had it."
+        )
+    if edge is None:
         # The order within a pair must not give the winner away.
         swapped = pairs[:, 0] > pairs[:, 1]
         pairs, outcomes = (np.where(swapped[:, None], a[:, ::-1], a) for a in (pairs, outcomes))
-    pairs, state = np.unique(pairs, axis=0, return_inverse=True)
+    # Games of one pair are one state, unless a column gives them different advantages.
+    kind, edges = pd.factorize(np.zeros(len(pairs)) if edge is None else edge, sort=True)
+    keys, state = np.unique(np.column_stack([pairs, kind]), axis=0, return_inverse=True)
+    pairs = keys[:, :2]
     counts = np.column_stack([np.bincount(state, side) for side in outcomes.T])
     if items is None:
         check_size(pairs.size * len(names), "array entries", table.source, "Give `features`.")
@@ -116,10 +123,26 @@ def comparison_table(
     else:
         traits = _item_features(Table(items, "features"), names, base)
     features = {name: values[pairs] for name, values in traits.items()}
-    if advantage:
-        features["advantage"] = np.tile([1.0, 0.0], (len(pairs), 1))
-    states = pd.MultiIndex([names, names], pairs.T, names=["first", "second"])
-    return OneShot(states, pd.Index(states.names), np.ones(pairs.shape, bool), counts, features)
+    if edge is not None:
+        if "advantage" in features:
+            raise InputError("An item or a feature is called 'advantage' already. Rename it.")
+        features["advantage"] = np.outer(edges[keys[:, 2]], [1.0, 0.0])
+    states = pd.MultiIndex([names, names, edges], keys.T, names=["first", "second", "advantage"])
+    if isinstance(advantage, bool | np.bool_):
+        states = states.droplevel("advantage")
+    return OneShot(states, pd.Index(states.names[:2]), np.ones(pairs.shape, bool), counts, features)
+
+
+def _advantage(table: Table, advantage: Hashable) -> np.ndarray | None:
+    """How much of the advantage each row's first item has, or None where there is none."""
+    if isinstance(advantage, bool | np.bool_):
+        return np.ones(len(table)) if advantage else None
+    if not (isinstance(advantage, Hashable) and table.has(advantage)):
+        raise InputError(
+            f"`advantage` must be True, False or one of the columns "
+            f"{listing(table.frame.columns, 30)}, but it is {advantage!r}."
+        )
+    return table.numbers(table.column(advantage, "advantage"))
 
 
 def _outcomes(

@@ -94,6 +94,9 @@ def _exact_band(fitted: Fitted, weights: np.ndarray, of: str, prob: float) -> Ba
         return None
     parts, shares = result.components, result.weights.ravel()
     means = np.array([np.vdot(weights, getattr(part, of)) for part in parts])
+    if of == "reward":
+        constants = weights.sum(axis=1) @ result.model.constants
+        means += [constants @ part.coefficients for part in parts]
     variances = np.array(
         [
             np.sum((weights @ part.coefficient_root) ** 2)

@@ -68,6 +68,18 @@ def test_comparisons_with_an_advantage_or_with_item_features():
     assert found["height"] == pytest.approx(np.log(9 / 5) / 2, abs=1e-5)
 
 
+def test_an_advantage_from_a_column(tmp_path):
+    rows = [("al", "bea", 1, 6, 1), ("al", "bea", 0, 4, 2), ("al", "bea", -1, 2, 3)]
+    games = pd.DataFrame(rows, columns=["one", "two", "home", "won", "lost"])
+    games.to_csv(path := tmp_path / "games.csv", index=False)
+    arguments = {"first": "one", "second": "two", "wins": ["won", "lost"]} | WIDE
+    found = modes(birl.fit_comparisons(path, advantage="home", **arguments))
+    assert found.to_dict() == pytest.approx({"bea": -np.log(2), "advantage": np.log(3)}, abs=1e-5)
+    for wrong in "venue", 1, ["home"], 0.5:
+        with pytest.raises(birl.InputError, match="`advantage` must be"):
+            birl.fit_comparisons(games, advantage=wrong, **arguments)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

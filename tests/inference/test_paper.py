@@ -156,6 +156,27 @@ def test_the_linear_policy_is_a_multinomial_logit():
     np.testing.assert_allclose(policy.coefficients, best, atol=1e-5)
     np.testing.assert_allclose(policy, np.exp(log_policy(best)), atol=1e-5)
 
+    floored = birl.fit_policy(demos, mdp, features, penalty=0, floor=0.2)
+    best = optimize.minimize(
+        lambda beta: -np.vdot(counts, log_policy(beta)) / counts.sum(),
+        np.zeros(3),
+        method="COBYLA",
+        constraints={"type": "ineq", "fun": lambda beta: log_policy(beta).ravel() - np.log(0.2)},
+        tol=1e-7,
+    ).x
+    np.testing.assert_allclose(floored.coefficients, best, atol=1e-4)
+    np.testing.assert_allclose(floored, np.exp(log_policy(floored.coefficients.to_numpy())))
+    assert np.min(floored.probabilities) == pytest.approx(0.2)
+
+    # An outlier's tiny probabilities are reported as they are, and hold nothing back.
+    features["first"][0] *= 100
+    rest = birl.Demonstrations(demos.to_frame().query("state != 0")[["state", "action"]].dropna())
+    policy = birl.fit_policy(rest, mdp, features)
+    np.testing.assert_allclose(
+        np.log(policy), log_policy(policy.coefficients.to_numpy()), atol=1e-9
+    )
+    assert np.min(policy.probabilities) < 1e-6
+
 
 @pytest.mark.parametrize(
     ("call", "message"),

@@ -183,7 +183,7 @@ def residual(fitted: Fitted, checks: Checks) -> Section:
     if not model.priors.has_residual:
         return Section(RESIDUAL_TITLE, [NO_RESIDUAL, *verdict], findings=findings)
     scales, band = summarise(fitted, "residual_scale", 0.9), fitted.band("reward")
-    explained = model.explained(fitted.band("coefficients").mean)
+    explained = model.features @ fitted.band("coefficients").mean
     variance = (scales["mean"] ** 2 + scales["sd"] ** 2).to_numpy()
     size = np.sqrt(variance[0] + variance[1] * np.mean(1 / model.priors.weights[problem.available]))
     spread = explained[problem.available].std() if model.n_features else None
