@@ -71,11 +71,12 @@ class Projection:
         def projected() -> Projected:
             moved = coordinates - self._feature_coordinates @ coefficients
             constants = self._constants @ coefficients
-            return Projected(
-                reward + self._process.shape(moved) + self._levels.reward(constants),
-                self._process.basis @ moved + self._levels.potential(constants),
-                coefficients,
-            )
+            shaped, potential = reward + self._process.shape(moved), self._process.basis @ moved
+            # A compressed continuous problem has no constants, and no potential by state.
+            if constants.any():
+                shaped = shaped + self._levels.reward(constants)
+                potential = potential + self._levels.potential(constants)
+            return Projected(shaped, potential, coefficients)
 
         if self._tie_left.size:
             shaped = self._roots * projected().reward.reshape(len(self._roots), -1)

@@ -16,6 +16,7 @@ from bayes_irl.inference.continuous.dynamics import Dynamics
 from bayes_irl.inference.continuous.policy import SoftmaxPolicy, floored_log_policy
 from bayes_irl.inference.least_squares import Projection
 from bayes_irl.numerics.basis import covariance_root
+from bayes_irl.numerics.levels import Levels
 from bayes_irl.numerics.process import Process
 from bayes_irl.numerics.solvers import DenseSystem
 from bayes_irl.problem.continuous import StateFunction
@@ -35,6 +36,7 @@ class _Compressed:
     def __init__(self, shaping: np.ndarray, potential_root: np.ndarray) -> None:
         self._shaping, self.basis = shaping, sparse.csr_array(potential_root)
         self.available = np.ones(shaping.shape[:2], dtype=bool)
+        self.levels = Levels.none(self.available)
 
     def shape(self, coordinates: np.ndarray) -> np.ndarray:
         return self._shaping @ coordinates
