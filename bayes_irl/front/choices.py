@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -41,10 +41,8 @@ def fit_choices(
     >>> fit_choices(trips, features=["fare"]).summary("coefficients")["mode"].round(1).to_dict()
     {'fare': -1.1}
     """
-    named = [*as_list(occasion), alternative, *(base if isinstance(base, Mapping) else ())]
-    numbers = [name for name in [chosen, *as_list(features)] if name not in named]
-    options = FileOptions.pop_from(keywords)
-    frame = frame_or_file(frame, [[name] for name in named], numbers, options)
+    named = [*as_list(occasion), alternative, chosen, *as_list(features)]
+    frame = frame_or_file(frame, named, FileOptions.pop_from(keywords))
     table = Table(frame, "the choice table")
     return _fit(choice_table(table, occasion, alternative, chosen, features, base), keywords)
 
@@ -77,10 +75,10 @@ def fit_comparisons(
     {'bea': 1.1}
     """
     options = FileOptions.pop_from(keywords)
-    numbers = as_list(wins) + ([advantage] if isinstance(advantage, str) else [])
-    frame = frame_or_file(frame, [[first, second, *as_list(winner)]], numbers, options)
+    named = [first, second, *as_list(winner), *as_list(wins), advantage]
+    frame = frame_or_file(frame, [name for name in named if not isinstance(name, bool)], options)
     # `sheet` is that of the comparisons.
-    features = frame_or_file(features, [["item"]], None, replace(options, sheet=None))
+    features = frame_or_file(features, ["item"], replace(options, sheet=None))
     table = Table(frame, "the comparisons")
     problem = comparison_table(table, first, second, wins, winner, features, base, advantage)
     return _fit(problem, keywords)

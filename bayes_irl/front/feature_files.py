@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayes_irl.errors import InputError
 from bayes_irl.front.tables import FileOptions, read_table
+from bayes_irl.problem.cells import holds_numbers
 from bayes_irl.problem.features import indicator_features
 from bayes_irl.problem.labels import listing, show
 from bayes_irl.problem.table import Columns, Table, as_list, header_key
@@ -60,9 +61,10 @@ def features_in_file(
         for role, names in named.items()
     }
     possible = [name for choices in candidates.values() for names in choices for name in names]
-    labels = [[name] for name in [*possible, *categorical]]
     numbers = None if columns is None else as_list(columns)
-    table = Table(read_table(path, labels, numbers, options), str(path))
+    table = Table(
+        read_table(path, [*possible, *categorical, *as_list(columns)], options), str(path)
+    )
     keys = {}
     for role, choices in candidates.items():
         found = [names for names in choices if named[role] or all(map(table.has, names))]
@@ -78,7 +80,8 @@ def features_in_file(
         for name in numbers
     }
     for name, base in categorical.items():
-        features |= indicator_features(table.column(name, "categorical").set_axis(index), base)
+        (column,) = table.columns([name], "categorical")
+        features |= indicator_features(column.set_axis(index), base)
     return features
 
 
@@ -86,7 +89,8 @@ def _key_index(table: Table, keys: dict[str, list[pd.Series]]) -> pd.Index:
     if not keys:
         raise InputError(
             f"{table.source} has no column for the state or the action. Its columns are "
-            f"{listing(table.frame.columns, 30)}. Name the right ones in `state` and `action`."
+            f"{listing(table.frame.columns, 30)}. Name the right ones in `state` and `action`, "
+            "or add a header row if those are data."
         )
     if not len(table):
         raise InputError(f"{table.source} has no rows. Give one for each state, action or pair.")
@@ -98,7 +102,7 @@ def _key_index(table: Table, keys: dict[str, list[pd.Series]]) -> pd.Index:
 
 
 def _holds_numbers(table: Table, name: str) -> bool:
-    if pd.to_numeric(table.column(name, "features"), errors="coerce").notna().any():
+    if holds_numbers(table.column(name, "features")):
         return True
     warnings.warn(
         f"{table.source}: column {show(name)} holds no numbers, so it is not a feature. To use it, "

@@ -43,7 +43,8 @@ def read_model(path: str | Path) -> ModelFile:
     """Read a model file, and the tables that it names by paths relative to itself."""
     path = as_path(path)
     try:
-        model = tomllib.loads(re.sub("\r\n?", "\n", read_text(path)).replace("\xa0", " "))
+        text = read_text(path, remedy="Save it as UTF-8, which TOML requires.")
+        model = tomllib.loads(re.sub("\r\n?", "\n", text).replace("\xa0", " "))
     except tomllib.TOMLDecodeError as error:
         raise InputError(
             f"{path} is not valid TOML: {error}. Text goes in straight quotes, numbers take a "

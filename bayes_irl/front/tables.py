@@ -1,11 +1,16 @@
 """Reading a table from CSV, TSV, Parquet or a workbook, as people save them."""
 
+import bz2
+import csv
 import gzip
 import io
+import json
+import lzma
 import os
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from itertools import islice
@@ -13,20 +18,27 @@ from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
+from pyarrow import ArrowException
 
 from bayes_irl.errors import InputError
-from bayes_irl.front.cells import INVISIBLE, CellReader, tidy
+from bayes_irl.front.parquet import is_parquet, load_parquet
 from bayes_irl.problem.arguments import as_path
+from bayes_irl.problem.cells import INVISIBLE, tidy
 from bayes_irl.problem.labels import listing, show
 from bayes_irl.problem.limits import LIMITS, check_size
-from bayes_irl.problem.table import find_column, header_key
+from bayes_irl.problem.table import header_key
 
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+UNPACKERS: dict[str, Callable] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 DELIMITERS = ",;\t|"
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 HEADER_SEARCH_ROWS = 200
 # Room for delimiters that trail a row but not the header.
 SPARE_CELLS = 8
+GIVE_ENCODING = (
+    'Save it as UTF-8, or name its code page: encoding="cp1252" (Western), "cp1250" (Central '
+    'European), "cp1251" (Cyrillic), "gbk" (Chinese), "cp932" (Japanese) or another. A table from '
+    "Stata, SAS or SPSS can be read with pandas, and passed as a frame."
+)
 
 
 @dataclass(frozen=True)
@@ -45,7 +57,7 @@ class FileOptions:
 @contextmanager
 def reading(path: Path, *faults: type[Exception]) -> Iterator[None]:
     """Report a library's failure to read `path` as bad input."""
-    failures: tuple[type[Exception], ...] = (OSError, EOFError, ValueError, *faults)
+    failures: tuple[type[Exception], ...] = (OSError, EOFError, ValueError, ArrowException, *faults)
     try:
         yield
     except InputError:
@@ -57,84 +69,47 @@ def reading(path: Path, *faults: type[Exception]) -> Iterator[None]:
         raise InputError(f"{path} cannot be read: {cause} (check it, or save it again).") from error
 
 
-def is_parquet(path: Path) -> bool:
-    return path.suffix.lower() in (".parquet", ".pq") or path.is_dir()
-
-
-def read_text(path: Path, encoding: str | None = None) -> str:
-    import chardet
-
-    with reading(path, LookupError):
+def read_text(path: Path, encoding: str | None = None, remedy: str = GIVE_ENCODING) -> str:
+    """A file's text. A code page is never guessed: a table has too few words to tell them apart."""
+    with reading(path, LookupError, zlib.error, lzma.LZMAError):
         _check_bytes(path.stat().st_size, path)
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+        with UNPACKERS.get(path.suffix.lower(), open)(path, "rb") as file:
             data = file.read(LIMITS["bytes of text or workbook"] + 1)
         _check_bytes(len(data), path)
-        if encoding is None:
-            found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)
-            encoding = found["encoding"]
-        if encoding is None:
+        try:
+            # Despite its home, this only tells UTF-8, UTF-16 and UTF-32 apart by the first bytes.
+            return data.decode(encoding or json.detect_encoding(data))
+        except UnicodeDecodeError as error:
+            line = data.count(b"\n", 0, error.start) + 1
             raise InputError(
-                f"{path} is not text. Save it as UTF-8, or correct its extension. A table from "
-                "Stata, SAS or SPSS can be read with pandas, and passed as a frame."
-            )
-        return data.decode(encoding)
+                f"{path}, line {line} is not text in {encoding or 'UTF-8'}. {remedy}"
+            ) from error
 
 
 def _check_bytes(size: int, path: Path) -> None:
     check_size(size, "bytes of text or workbook", str(path), "Convert it to Parquet.")
 
 
-def frame_or_file(
-    source: Any,
-    labels: Sequence[Sequence[Any]],
-    numbers: Sequence[Any] | None,
-    options: FileOptions,
-) -> Any:
+def frame_or_file(source: Any, names: Sequence[Hashable], options: FileOptions) -> Any:
     """The table in a file, as `read_table` gives it, or else `source` as it is."""
-    is_path = isinstance(source, str | os.PathLike)
-    return read_table(source, labels, numbers, options) if is_path else source
+    return read_table(source, names, options) if isinstance(source, str | os.PathLike) else source
 
 
-def read_table(
-    path: Any,
-    labels: Sequence[Sequence[Any]] = (),
-    numbers: Sequence[Any] | None = (),
-    options: FileOptions | None = None,
-) -> pd.DataFrame:
-    """A file's table, indexed by row number, with the file's name in `attrs["source"]`.
+def read_table(path: Any, names: Sequence[Hashable], options: FileOptions) -> pd.DataFrame:
+    """A file's cells for `Table` to read, indexed by row number.
 
-    The header is the first row that has the most of the columns named. Each list in `labels`
-    names columns that hold the same kind of label. `numbers` names the numeric columns, or is
-    None for all the others. The rest stay text, and a column that is absent is passed over.
+    The header is the first row that has the most of the columns in `names`.
     """
-    path, options = as_path(path), options or FileOptions()
+    path, expected, delimiter = as_path(path), set(map(header_key, names)), ","
     if is_parquet(path):
         with reading(path):
-            frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
-        frame = frame.reset_index(drop=not any(frame.index.names))
-        frame.index += 1
-        frame.attrs = {"source": str(path)}
-        return frame
-    expected = {header_key(name) for group in [*labels, numbers or ()] for name in group}
-    if path.suffix.lower() in WORKBOOKS:
-        grid, delimiter = _workbook_grid(path, expected, options.sheet), ""
+            frame = load_parquet(path)
+    elif path.suffix.lower() in WORKBOOKS:
+        frame, delimiter = _under_header(_workbook_grid(path, expected, options.sheet), path), ""
     else:
         grid, delimiter = _text_grid(path, expected, options.encoding)
-    text = _under_header(grid, str(path))
-    reader, frame = CellReader(text, delimiter, options.decimal), text.copy()
-
-    def present(names: Sequence[Any]) -> list[Any]:
-        keys = set(map(header_key, text.columns))
-        found = [name for name in names if header_key(name) in keys]
-        return [find_column(list(text.columns), name, "", str(path)) for name in found]
-
-    labelled = [present(group) for group in labels]
-    for group in filter(None, labelled):
-        for column in reader.labels([text[name] for name in group]):
-            frame[column.name] = column
-    others = [name for name in text.columns if not any(name in group for group in labelled)]
-    for name in present(others if numbers is None else numbers):
-        frame[name] = reader.numbers(text[name])
+        frame = _under_header(grid, path)
+    frame.attrs = {"source": str(path), "delimiter": delimiter, "decimal": options.decimal}
     return frame
 
 
@@ -149,23 +124,23 @@ def _find_header(rows: Sequence[Sequence[Any]], expected: set[str]) -> tuple[int
     return ranks.index(max(ranks)), max(scores)
 
 
-def _text_grid(path: Path, expected: set[str], encoding: str | None) -> tuple[pd.DataFrame, str]:
-    import clevercsv
+def _header_and_delimiter(lines: list[str], expected: set[str]) -> tuple[int, str]:
+    """The delimiter is the one that gives a line the most expected names, and then most cells."""
+    found = {}
+    for mark in DELIMITERS:
+        rows = [next(csv.reader([line], delimiter=mark, skipinitialspace=True)) for line in lines]
+        header, score = _find_header(rows, expected)
+        found[header, mark] = score, len(rows[header])
+    return max(found, key=found.__getitem__)
 
+
+def _text_grid(path: Path, expected: set[str], encoding: str | None) -> tuple[pd.DataFrame, str]:
     text = read_text(path, encoding).rstrip("\x1a").replace("\0", "")
-    lines = [
-        line[0]
-        for line in islice(re.finditer(r"[^\r\n]*(\r\n?|\n|$)", text), HEADER_SEARCH_ROWS + 20)
-    ]
-    pieces = [re.split(f"[{DELIMITERS}]", line) for line in lines[:HEADER_SEARCH_ROWS]]
-    header, _ = _find_header(pieces, expected)
+    lines = [m[0] for m in islice(re.finditer(r"[^\r\n]*(\r\n?|\n|$)", text), HEADER_SEARCH_ROWS)]
+    with reading(path, csv.Error):
+        header, delimiter = _header_and_delimiter(lines, expected)
     if not lines[header].strip():
         raise InputError(f"{path} is empty. It needs a header and at least one row.")
-    # Title rows would mislead the sniffer, and only a mark in the header can be the delimiter.
-    candidates = [mark for mark in DELIMITERS if mark in lines[header]] or [","]
-    sample = "".join(line for line in lines[header : header + 20] if line.strip())
-    dialect = clevercsv.Sniffer().sniff(sample[:20_000], delimiters=candidates)
-    delimiter = (dialect and dialect.delimiter) or candidates[0]
     with reading(path):
         grid = pd.read_csv(
             io.BytesIO(("\n" * header + text[sum(map(len, lines[:header])) :]).encode()),
@@ -174,7 +149,7 @@ def _text_grid(path: Path, expected: set[str], encoding: str | None) -> tuple[pd
             dtype=str,
             na_filter=False,
             skip_blank_lines=False,
-            skipinitialspace=True,
+            skipinitialspace=f'{delimiter} "' in text,
         )
     return grid.iloc[header:], delimiter
 
@@ -221,28 +196,26 @@ def _cell_text(cell: Any) -> str:
     return re.sub(r"^(-?[1-9]\d*\.\d{3})$", r"\g<1>0", repr(cell)).removesuffix(".0")
 
 
-def _under_header(grid: pd.DataFrame, source: str) -> pd.DataFrame:
+def _under_header(cells: pd.DataFrame, path: Path) -> pd.DataFrame:
     """The named columns of a grid whose first row is the header, less its blank rows."""
-    grid = pd.DataFrame({position: tidy(grid[position]) for position in grid.columns})
-    grid.index += 1
+    cells.index += 1
+    grid = pd.DataFrame({position: tidy(cells[position]) for position in cells.columns})
     header = grid.iloc[0].dropna()
     if header.empty:
-        raise InputError(f"{source} is empty. It needs a header and at least one row.")
+        raise InputError(f"{path} is empty. It needs a header and at least one row.")
     # Files joined end to end repeat their header.
     repeats = pd.concat([grid[position] == name for position, name in header.items()], axis=1)
     grid = grid[grid.notna().any(axis=1) & ~repeats.all(axis=1)]
     if len(grid) and _is_totals_row(grid):
-        warnings.warn(f"{source}, row {grid.index[-1]} is a row of totals: left out.", stacklevel=4)
+        warnings.warn(f"{path}, row {grid.index[-1]} is a row of totals: left out.", stacklevel=4)
         grid = grid.iloc[:-1]
     overflow = grid.loc[:, header.index.max() + 1 :].notna().any(axis=1)
     if overflow.any():
         raise InputError(
-            f"{source}, row {overflow.idxmax()} has more cells than the header. Name every column, "
+            f"{path}, row {overflow.idxmax()} has more cells than the header. Name every column, "
             "and put quotes around cells that hold the delimiter."
         )
-    table = grid[header.index].set_axis(list(header), axis=1)
-    table.attrs = {"source": source}
-    return table
+    return cells.loc[grid.index, header.index].set_axis(list(header), axis=1)
 
 
 def _is_totals_row(grid: pd.DataFrame) -> bool:

@@ -53,6 +53,13 @@ def is_text(column: pd.Series) -> bool:
     return values.dtype.kind == "O" and pd.api.types.infer_dtype(values) == "string"
 
 
+def is_marker(cells: pd.Series | pd.Index) -> np.ndarray:
+    """Which cells hold text such as "NA", which may be a blank or a name."""
+    if cells.dtype.kind != "O":
+        return np.zeros(len(cells), dtype=bool)
+    return np.array(cells.isin(MAYBE_MISSING))
+
+
 def holds_numbers(column: pd.Series) -> bool:
     """Whether a tidy column is meant as numbers, and not as categories.
 
@@ -61,7 +68,7 @@ def holds_numbers(column: pd.Series) -> bool:
     if column.dtype.kind != "O" or column.dtype == "category":
         return column.dtype != "category"
     cells = _distinct([column])[1]
-    cells = cells[~cells.isin(MAYBE_MISSING)]
+    cells = cells[~is_marker(cells)]
     are_flags = len(cells) > 0 and cells.str.lower().isin(FLAGS).all()
     return bool(are_flags or _bare(cells).str.fullmatch(_notation(".,")).any())
 
@@ -91,17 +98,17 @@ class CellReader:
         if column.dtype.kind != "O":
             return column.to_numpy(float, na_value=np.nan), column.isna().to_numpy()
         (codes,), cells = _distinct([column])
-        is_marker, bare = cells.isin(MAYBE_MISSING), _bare(cells)
+        is_blank, bare = is_marker(cells), _bare(cells)
         flags = cells.str.lower().map(FLAGS | INITIALS)
         # Beside other words, "yes" and "no" are categories.
-        if flags.notna().any() and (flags.notna() | is_marker | cells.str.contains(r"\d")).all():
+        if flags.notna().any() and (flags.notna() | is_blank | cells.str.contains(r"\d")).all():
             bare = bare.mask(flags.notna(), flags)
         values = self._parse(bare, cells, [column]) / np.where(cells.str.endswith("%"), 100, 1)
         if not is_text(column):
             # A number that is stored as one has no notation to doubt.
             stored = pd.Series(pd.factorize(column)[1].to_numpy(object))
             values = pd.to_numeric(stored.mask(stored.map(type).eq(str)), "coerce").fillna(values)
-        return np.append(values.astype(float), np.nan)[codes], np.append(is_marker, True)[codes]
+        return np.append(values.astype(float), np.nan)[codes], np.append(is_blank, True)[codes]
 
     def labels(self, columns: Sequence[pd.Series]) -> list[pd.Series]:
         """Columns that hold one kind of label: as numbers if all their text plainly is so."""
@@ -117,8 +124,7 @@ class CellReader:
         return [_fill(c, next(own), typed) if is_text(c) else c for c in columns]
 
     def _plain_values(self, cells: pd.Series, columns: list[pd.Series]) -> pd.Series | None:
-        cells = cells[~cells.isin(MAYBE_MISSING)].reindex(cells.index)
-        known = cells.dropna()
+        known = cells[~is_marker(cells)]
         if known.empty:
             return None
         if known.str.lower().isin(["true", "false"]).all():
@@ -217,9 +223,12 @@ def _distinct(columns: Sequence[pd.Series]) -> tuple[list[np.ndarray], pd.Series
 
 
 def _fill(column: pd.Series, codes: np.ndarray, cells: pd.Series) -> pd.Series:
-    """`column` with new cells. Categories stay categories, and those in text keep their order."""
+    """`column` with new cells. Categories stay categories, in the same order."""
     filled = pd.Series(cells.array.take(codes, allow_fill=True), column.index, name=column.name)
-    if column.dtype != "category" or cells.dtype.kind != "O":
+    if column.dtype != "category":
         return filled
-    order = tidy(column.cat.categories.to_series()).dropna().unique()
-    return filled.astype(pd.CategoricalDtype(order, column.cat.ordered))
+    if cells.dtype.kind == "O":
+        order = tidy(column.cat.categories.to_series())
+    else:
+        order = filled.iloc[np.argsort(column.cat.codes)]
+    return filled.astype(pd.CategoricalDtype(order.dropna().unique(), column.cat.ordered))

@@ -14,9 +14,12 @@ import numpy as np
 import pandas as pd
 
 from bayes_irl.errors import InputError
+from bayes_irl.problem.slips import likely_slips
 
 # A leading zero or plus sign marks a name ("007"), not a quantity.
 PLAIN_NUMBER = r"-?(?:0|[1-9]\d{0,30})(?:[.,]\d+)?"
+# In short codes (genotypes, chess pieces) the case often carries the meaning.
+SHORT_CODE = "[A-Za-z]{1,2}"
 
 
 def show(label: Any) -> str:
@@ -177,11 +180,34 @@ def locate(wanted: pd.Index, known: pd.Index, kind: str, where: str) -> np.ndarr
     return positions
 
 
+def in_one_case(column: pd.Series) -> pd.Series:
+    """Names with one spelling for those that differ only in letter case, unless they are codes."""
+    if column.dtype.kind != "O":
+        return column
+    names = pd.Series(column.dropna().unique()).astype(str)
+    folded = names.str.casefold()
+    if folded.is_unique or names.str.fullmatch(SHORT_CODE).all():
+        return column
+    # Keys such as "aB3x" show that the case carries meaning.
+    if names.str.contains("[a-z][A-Z]").any():
+        return column
+    return column.astype(object).map(
+        dict(zip(names, names.groupby(folded).transform("min"), strict=True))
+    )
+
+
 def merge_spellings(labels: pd.Index, uses: np.ndarray, kind: str, remedy: str = "") -> pd.Index:
-    """Keep the most used of labels that differ only in letter case or spacing."""
+    """Keep the most used of labels that differ only in case or spacing, and warn of slips."""
     parts = labels.to_frame(index=False)
     if all(dtype.kind in "iufbmM" for dtype in parts.dtypes):
         return labels
+    for _, part in parts.items():
+        for rare, common in likely_slips(pd.Series(uses).groupby(part, sort=False).sum().to_dict()):
+            warnings.warn(
+                f"The {kind} {show(rare)} occurs only once, and is much like {show(common)}. It is "
+                f"read as another {kind}: correct it if it is a slip.",
+                stacklevel=4,
+            )
     kept: dict[Any, int] = {}
     merged = []
     for position in np.argsort(-uses, kind="stable"):
@@ -194,8 +220,7 @@ def merge_spellings(labels: pd.Index, uses: np.ndarray, kind: str, remedy: str =
     if not merged:
         return labels
     remedy = f"If they differ, {remedy or f'list them all in `{kind}s`'}"
-    # In short codes (genotypes, chess pieces) the case often carries the meaning.
-    if all(re.fullmatch("[A-Za-z]{1,2}", str(label)) for label in labels):
+    if all(re.fullmatch(SHORT_CODE, str(label)) for label in labels):
         raise InputError(
             f"It is unclear whether to read the {kind} {merged[0]}. {remedy}; "
             "if not, spell them alike."

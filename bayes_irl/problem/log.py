@@ -1,5 +1,6 @@
 """A log as arrays of codes, in an order that the order of the user's rows cannot change."""
 
+import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -9,13 +10,12 @@ import pandas as pd
 
 from bayes_irl.errors import InputError
 from bayes_irl.problem.binning import bin_columns, check_bins
-from bayes_irl.problem.labels import factorize, show
+from bayes_irl.problem.cells import is_marker
+from bayes_irl.problem.labels import factorize, in_one_case, show
 from bayes_irl.problem.steps import step_times
 from bayes_irl.problem.table import Columns, Table, as_list, stack
 
 BLANK_ACTION = "Only an episode's last row may lack an action. Fill it in, or remove the row."
-FLAGS = dict.fromkeys(["1", "1.0", "true", "yes"], True)
-FLAGS |= dict.fromkeys(["0", "0.0", "false", "no"], False)
 NOT_A_FLAG = "`terminated` takes true or false, or 1 or 0, for every move."
 GOES_ON = (
     "Flag only an episode's last move. If another episode starts there, name more columns in "
@@ -46,6 +46,10 @@ class LogColumns:
                 f"`step` names one column, not {show(self.step)}. Join a year and a month as "
                 "100 * year + month, or a year and a quarter as 4 * year + quarter."
             )
+
+    def by_role(self) -> dict[str, list[Hashable]]:
+        roles = ("episode", "step", "state", "action", "next_state", "count", "terminated")
+        return {role: as_list(getattr(self, role)) for role in roles}
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,16 +127,21 @@ def no_choices(source: str) -> InputError:
 
 def encode(table: Table, columns: LogColumns) -> Log:
     """Validate a table and turn it into a `Log`."""
-    action, actions = table.labels(table.columns(columns.action, "action"), blanks=True)
+    chosen = table.columns(columns.action, "action")
+    action, actions = table.labels(chosen, blanks=True)
     count = np.ones(len(table))
     if columns.count is not None:
         count = table.counts(table.column(columns.count, "count"))
     if not count[action >= 0].any():
         raise no_choices(table.source)
     state, next_state, states = _encode_states(table, columns)
-    episode, episodes = None, None
+    step = None if columns.step is None else table.columns([columns.step], "step")[0]
+    episode, episodes, terminated = None, None, None
     if columns.episode is not None:
-        episode, episodes = table.labels(table.columns(columns.episode, "episode"))
+        episode, episodes = table.labels(_episode_names(table, columns.episode, step))
+    if columns.terminated is not None:
+        spare = (action < 0) | is_marker(chosen[0])
+        terminated = table.flags(table.column(columns.terminated, "terminated"), NOT_A_FLAG, spare)
     log = Log(
         states=states,
         actions=actions,
@@ -145,29 +154,66 @@ def encode(table: Table, columns: LogColumns) -> Log:
         episode=episode,
         row=table.frame.index,
         ends_blank=bool(action[-1] < 0),
-        terminated=_flags(table, columns.terminated, action >= 0),
+        terminated=terminated,
         state_name=as_list(columns.state)[0],
     )
-    return _order_by_content(log) if columns.step is None else _order_by_step(log, table, columns)
+    if step is not None:
+        log = _order_by_step(log, table, step, columns)
+    elif columns.next_state is not None:
+        log = _order_by_content(_with_blank_actions(log, log.next_state >= 0))
+    else:
+        log = _order_by_content(log)
+    _warn_of_markers(log)
+    return log
 
 
-def _flags(table: Table, name: Hashable, has_action: np.ndarray) -> np.ndarray | None:
-    if name is None:
-        return None
-    column = table.columns([name], "terminated")[0]
-    codes, cells = factorize([column])
-    flags = np.array([*(FLAGS.get(str(cell).strip().lower(), -1) for cell in cells), -1])[codes]
-    table.refuse((flags < 0) & (has_action | (codes >= 0)), column, NOT_A_FLAG)
-    return flags > 0
+def _episode_names(table: Table, names: Columns, step: pd.Series | None) -> list[pd.Series]:
+    """Names that differ only in letter case are one episode, unless they share a step."""
+    parts = table.columns(names, "episode")
+    folded = list(map(in_one_case, parts))
+    if step is None or all(map(pd.Series.equals, parts, folded)):
+        return parts
+    return parts if pd.concat([*folded, step], axis=1).duplicated().any() else folded
+
+
+def _with_blank_actions(log: Log, leads_on: np.ndarray) -> Log:
+    """An action such as "NA" that never leads to a next state is a blank, and not a name."""
+    blanks = is_marker(log.actions.to_flat_index())
+    blanks[log.action[leads_on & (log.action >= 0)]] = False
+    if not blanks.any():
+        return log
+    action = np.where(blanks[log.action], -1, log.action)
+    if not log.count[action >= 0].any():
+        raise no_choices(log.source)
+    ends_blank = log.ends_blank or bool(action[-1] < 0)
+    return replace(log, action=action, ends_blank=ends_blank).without_unused_labels()
+
+
+def _warn_of_markers(log: Log) -> None:
+    for kind, labels, codes in (
+        ("state", log.states, log.state),
+        ("action", log.actions, log.action),
+    ):
+        for part in map(labels.get_level_values, range(labels.nlevels)):
+            if (rows := np.append(is_marker(part), False)[codes]).any():
+                row, where = log.where(rows)
+                warnings.warn(
+                    f"{where}: the {kind} holds {show(part[codes[row]])}, which is read as a name. "
+                    "If it stands for a missing value, fill it in or remove the row.",
+                    stacklevel=4,
+                )
 
 
 def _encode_states(table: Table, columns: LogColumns) -> tuple[np.ndarray, np.ndarray, pd.Index]:
-    now = table.columns(columns.state, "state")
+    later: list[pd.Series] = []
+    if columns.next_state is None:
+        now = table.columns(columns.state, "state")
+    else:
+        now, later = table.states(columns.state, columns.next_state)
+        # A next state such as "NA" that is never a state is a blank, and not a name.
+        later = list(map(_without_stray_markers, later, now))
     table.check_labels(now)
-    later = []
-    if columns.next_state is not None:
-        later = table.columns(columns.next_state, "next_state")
-        table.check_labels(later, blanks=True)
+    table.check_labels(later, blanks=True)
     names = as_list(columns.state)
     for name, bins in check_bins(columns.bins, names).items():
         part = slice(names.index(name), names.index(name) + 1)
@@ -176,6 +222,10 @@ def _encode_states(table: Table, columns: LogColumns) -> tuple[np.ndarray, np.nd
     codes, states = factorize(stack(now, later) if later else now)
     state, next_state = codes[: len(table)], codes[len(table) :]
     return state, next_state if later else np.full(len(table), -1), states
+
+
+def _without_stray_markers(later: pd.Series, now: pd.Series) -> pd.Series:
+    return later.mask(is_marker(later) & ~later.isin(now[is_marker(now)].unique()))
 
 
 def _order_by_content(log: Log) -> Log:
@@ -193,8 +243,7 @@ def _order_by_content(log: Log) -> Log:
     return log
 
 
-def _order_by_step(log: Log, table: Table, columns: LogColumns) -> Log:
-    step = table.column(columns.step, "step")
+def _order_by_step(log: Log, table: Table, step: pd.Series, columns: LogColumns) -> Log:
     times, clock = step_times(table, step)
     episode = np.zeros(len(table), dtype=int) if log.episode is None else log.episode
     order = np.lexsort([times, episode])
@@ -214,6 +263,8 @@ def _order_by_step(log: Log, table: Table, columns: LogColumns) -> Log:
     shortest = elapsed[same_episode].min() if same_episode.any() else 0
     is_close = elapsed < clock.longest_step(columns.step_size, shortest)
     is_followed = np.append(same_episode & is_close, False)
+    leads_on = is_followed & ~log.ended if columns.next_state is None else log.next_state >= 0
+    log = _with_blank_actions(log, leads_on)
     is_blank = log.action < 0
     # A last row without an action shows where the episode ended, and may be the one flagged.
     precedes_blank = is_followed & np.roll(is_blank, -1)

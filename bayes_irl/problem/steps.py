@@ -15,6 +15,8 @@ from bayes_irl.problem.table import Table
 LONGEST_STEP = 1.5
 # Whole numbers from here on are times and not a count: a spreadsheet's day numbers, or seconds.
 SMALLEST_TIME = 10_000
+# A length of time as pandas or a stopwatch writes it: "2 days 03:00:00", "2 days", "51:00:00".
+DURATION = r"-?\d+ days?(?:,? \+?[\d:.]+)?|\d+:\d\d:[\d.]+"
 
 type Formula = Callable[[Any], Any]  # arithmetic that suits both an array and a lazy expression
 
@@ -94,7 +96,7 @@ def _day_number(dates: Any) -> Any:
 
 
 def step_times(table: Table, column: pd.Series) -> tuple[np.ndarray, Clock]:
-    """The steps as numbers (seconds for dates), and their clock."""
+    """The steps as evenly spaced numbers (seconds for dates), and the clock of those numbers."""
     table.check_labels([column])
     if isinstance(column.dtype, pd.PeriodDtype):
         return column.array.asi8, Clock(counts_in_ones=True)
@@ -114,13 +116,17 @@ def step_times(table: Table, column: pd.Series) -> tuple[np.ndarray, Clock]:
     is_whole = column.dtype.kind in "iu"
     steps = column.to_numpy(np.int64) if is_whole else table.numbers(column)
     clock = numeric_clock(lambda formula: ((x := formula(steps)).min(), x.max()), is_whole)
-    return clock.time(steps), clock
+    return clock.time(steps), Clock(clock.counts_in_ones)
 
 
 def _dates(table: Table, column: pd.Series) -> pd.Series:
-    """Parse dates. Where the day may come first or second, the whole column must settle it."""
+    """Parse dates or durations. If the day may come first or second, the column must settle it."""
     codes, found = pd.factorize(column)
     text = pd.Series(found).astype(str).str.strip()
+    if text.str.fullmatch(DURATION).all():
+        durations = pd.to_timedelta(text, errors="coerce")
+        if durations.notna().all():
+            return durations.take(codes)
     iso = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
     if iso.notna().all():
         return iso.take(codes)

@@ -140,6 +140,7 @@ class Table:
             value = column.iloc[rows[0]]
             held = "is blank or NaN" if pd.isna(value) is True else f"holds {show(value)}"
             more = f" (as in {len(rows) - 1:,} more rows)" if len(rows) > 1 else ""
+            more *= self._numbered
             raise InputError(
                 f"{self.where(rows[0])}: column {show(column.name)} {held}{more}. {fault}"
             )
@@ -175,7 +176,7 @@ class Table:
         return factorize(columns)
 
     def check_labels(self, columns: Sequence[pd.Series], blanks: bool = False) -> None:
-        missing = np.array([column.isna() for column in columns])
+        missing = np.array([column.isna() for column in columns], dtype=bool)
         if blanks:
             missing &= ~missing.all(axis=0)
         for column, faulty in zip(columns, missing, strict=True):

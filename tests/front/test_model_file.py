@@ -36,7 +36,7 @@ def test_the_fleet_model_recovers_the_coefficients_behind_its_log():
     assert (np.abs(summary["mean"] - [0.6, 1.5, 4]) < 2 * summary["sd"]).all()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_resaved_files_give_the_same_model(model, encoding):
     path = model("# Véhicules\r\n" + FLEET.replace("\n", "\r\n"), encoding)
     for table in (path.parent / "fleet").iterdir():

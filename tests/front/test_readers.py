@@ -1,11 +1,13 @@
+import bz2
 import gzip
+import lzma
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import bayes_irl as birl
-from bayes_irl.front.tables import read_table
 
 CLEAN = """bus,day,wear,action,n
 Zoë,2024-01-30,0.5,keep,1
@@ -20,10 +22,10 @@ HEADER, *ROWS = CLEAN.splitlines()
 FORMS = {
     "clean": CLEAN.encode(),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
-    "windows-1252": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "windows line ends": CLEAN.replace("\n", "\r\n").encode(),
     "utf-16 with tabs": CLEAN.replace(",", "\t").encode("utf-16"),
     "old mac": CLEAN.replace("\n", "\r").encode(),
-    "decimal commas": GERMAN.encode("cp1252"),
+    "decimal commas": GERMAN.encode(),
     "separator hint": f"sep=;\n{GERMAN}".encode(),
     "thousands": CLEAN.replace("1500", '"1,500"').replace("1200", '"1,200"').encode(),
     "title rows": f'Wear, by bus,,,,\n,,,,\n"Exported 5\n{CLEAN}'.encode(),
@@ -82,8 +84,7 @@ def test_other_formats(saved, sample, tmp_path):
         sample.to_excel(book, sheet_name="Log", startrow=2, startcol=1)
         book.sheets["Log"].merge_cells("C4:C6")
     sample.set_index("bus").to_parquet(tmp_path / "log.parquet")
-    saved(gzip.compress(CLEAN.encode()), "log.csv.gz")
-    for name in ("log.xlsx", "log.parquet", "log.csv.gz"):
+    for name in ("log.xlsx", "log.parquet"):
         assert_is_the_sample(birl.read_demonstrations(tmp_path / name, **COLUMNS))
 
 
@@ -96,15 +97,97 @@ def test_two_sheets_that_fit_need_a_name(sample, tmp_path):
     assert_is_the_sample(birl.read_demonstrations(path, sheet="2024", **COLUMNS))
 
 
-def test_a_large_parquet_file_is_reduced_to_the_same_counts(sample, tmp_path, monkeypatch):
-    sample.astype({"day": str}).to_parquet(path := tmp_path / "log.parquet")
-    loaded = birl.read_demonstrations(path, **COLUMNS)
-    monkeypatch.setattr("bayes_irl.front.readers.MOST_ROWS_LOADED", 2)
-    reduced = birl.read_demonstrations(path, **COLUMNS)
-    assert "episode" not in reduced.columns
-    first, second = (birl.MDP.estimate(demos, 0.9) for demos in (loaded, reduced))
-    np.testing.assert_array_equal(first.transitions.toarray(), second.transitions.toarray())
-    np.testing.assert_array_equal(loaded.counts(first), reduced.counts(second))
+@pytest.mark.parametrize(("suffix", "packer"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
+def test_a_compressed_file_is_read_whole_or_refused(saved, suffix, packer):
+    packed, name = packer.compress(CLEAN.encode()), f"log.csv.{suffix}"
+    assert_is_the_sample(birl.read_demonstrations(saved(packed, name), **COLUMNS))
+    for start in range(10, len(packed) - 8, 9):
+        for damaged in packed[:start], packed[:start] + b"\xff" * 8 + packed[start + 8 :]:
+            with pytest.raises(birl.InputError, match="cannot be read"):
+                birl.read_demonstrations(saved(damaged, name), **COLUMNS)
+
+
+@pytest.mark.parametrize("name", ["log.xlsx", "log.parquet", "large.parquet"])
+def test_a_damaged_workbook_or_parquet_file_is_refused(saved, sample, name, monkeypatch):
+    if name == "large.parquet":
+        monkeypatch.setattr("bayes_irl.front.readers.MOST_ROWS_LOADED", 0)
+    path = saved("", name)
+    (sample.to_excel if name == "log.xlsx" else sample.to_parquet)(path)
+    whole = path.read_bytes()
+    start = whole.find(b"sheet1.xml") + 40 if name == "log.xlsx" else 4
+    for damaged in whole[: len(whole) // 2], whole[:start] + b"\xff" * 40 + whole[start + 40 :]:
+        with pytest.raises(birl.InputError, match="cannot be read"):
+            birl.read_demonstrations(saved(damaged, name), **COLUMNS)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        ("cp1252", ["año", "€5"]),
+        ("cp1250", ["Plzeň", "Łódź"]),
+        ("cp1251", ["Казань", "Москва"]),
+        ("koi8-r", ["да", "нет"]),
+        ("gbk", ["上海", "北京"]),
+        ("big5", ["臺北", "高雄"]),
+        ("cp932", ["いいえ", "はい"]),
+        ("cp949", ["부산", "서울"]),
+    ],
+)
+def test_a_code_page_is_asked_for_and_never_guessed(saved, encoding, names):
+    path = saved("state,action\n{},go\n{},go\n".format(*names).encode(encoding))
+    with pytest.raises(birl.InputError, match="line 2 is not text in UTF-8.* encoding="):
+        birl.read_demonstrations(path)
+    assert birl.read_demonstrations(path, encoding=encoding).states.tolist() == names
+
+
+@pytest.mark.parametrize("content", ["5.0,1.0\n4.0,0.0\n", "new;run\nworn;fix\nnew;run\n"])
+def test_a_missing_header_is_named(saved, content):
+    for read in birl.read_demonstrations, birl.read_features, birl.fit_comparisons:
+        with pytest.raises(birl.InputError, match="add a header row"):
+            read(saved(content))
+
+
+def actions_log(actions):
+    return birl.Demonstrations(pd.DataFrame({"state": 0, "action": actions}), next_state="state")
+
+
+@pytest.mark.parametrize(
+    ("common", "rare"),
+    [
+        ("run", "run."),
+        ("run", "rnu"),
+        ("run", "runn"),
+        ("keep", "kep"),
+        ("replace", "Replase"),
+        ("turn left", "turn_left"),
+        ("bay 12", "bay 12,"),
+    ],
+)
+def test_a_label_seen_once_that_nearly_matches_a_common_one_is_pointed_out(common, rare):
+    with pytest.warns(UserWarning, match=f"'{rare}' occurs only once, and is much like '{common}'"):
+        birl.MDP.estimate(actions_log([common, "wait"] * 10 + [rare]), 0.9)
+
+
+@pytest.mark.parametrize(
+    ("common", "rare"),
+    [
+        (["s1"], "s2"),
+        (["p10"], "p11"),
+        (["state_10"], "state_100"),
+        (["dose 1.5"], "dose 15"),
+        (["level -1"], "level 1"),
+        (["zone A"], "zone B"),
+        (["groupA"], "groupB"),
+        (["A"], "A-"),
+        (["car"], "cart"),
+        (["Iran"], "Iraq"),
+        (["north"], "south"),
+        (["XOXOO", "XOOOO"], "XXXOO"),
+    ],
+)
+def test_labels_that_are_merely_alike_raise_no_alarm(common, rare):
+    with warnings.catch_warnings(action="error"):
+        assert rare in birl.MDP.estimate(actions_log(common * 10 + [rare]), 0.9).actions
 
 
 @pytest.mark.parametrize("names", [["007", "7"], ["1.1", "1.10"], ["12e3", "5"], ["None", "nil"]])
@@ -123,7 +206,7 @@ def test_a_missing_value_among_numbers_is_no_label(saved, marker, row):
 
 
 def test_a_possible_missing_value_among_names_is_kept_aloud(saved):
-    with pytest.warns(UserWarning, match="row 3: column 'state' holds 'NA', which is read as a"):
+    with pytest.warns(UserWarning, match="row 3: the state holds 'NA', which is read as a"):
         demos = birl.read_demonstrations(saved("state,action\nEU,go\nNA,go"))
     assert demos.states.tolist() == ["EU", "NA"]
 
@@ -161,14 +244,14 @@ def test_letter_case_in_labels(saved):
 
 
 def test_numbers_in_any_notation(saved):
-    path = saved("x;y\n25%;1 234,5\n−1,5;(3)\n2,5E-1;4 €\nTRUE;1.000\n")
-    found = read_table(path, numbers=["x", "y"]).to_numpy().T.tolist()
+    path = saved("state;x;y\na;25%;1 234,5\nb;−1,5;(3)\nc;2,5E-1;4 €\nd;TRUE;1.000\n")
+    found = [feature.tolist() for feature in birl.read_features(path).values()]
     assert found == [[0.25, -1.5, 0.25, 1], [1234.5, -3, 4, 1000]]
 
 
 def test_an_unclear_decimal_mark_is_asked_for(saved):
     path = saved("state;action;n\na;go;1.250\n")
-    with pytest.raises(birl.InputError, match="row 2: column 'n' holds '1.250', which may be"):
+    with pytest.raises(birl.InputError, match="row 2: column 'n' holds '1.250'. That may be"):
         birl.read_demonstrations(path, count="n")
     assert len(birl.read_demonstrations(path, count="n", decimal=",")) == 1250
 
@@ -179,7 +262,7 @@ def test_an_unclear_decimal_mark_is_asked_for(saved):
         ("", "log.csv", "log.csv is empty"),
         (HEADER, "log.csv", "log.csv is empty"),
         (CLEAN.replace("wear", "miles"), "log.csv", "log.csv has no column 'wear'"),
-        (CLEAN.replace("bus,", "wear,bus,"), "log.csv", "2 columns called"),
+        (CLEAN.replace(",n\n", ",n,wear\n"), "log.csv", "2 columns called"),
         (CLEAN.replace("0.5", "0,5"), "log.csv", "row 2 has more cells than the header"),
         (CLEAN.replace("0.5", '"0.5', 1), "log.csv", "cannot be read"),
         ("Title\n\n" + CLEAN.replace("1200", "NaN"), "log.csv", "row 5: column 'wear' is blank"),

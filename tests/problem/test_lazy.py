@@ -67,7 +67,7 @@ def log():
     ids=["plain", "dates", "fractions", "bins", "next state", "one episode", "YYYYMMDD"],
 )
 def test_every_engine_gives_the_counts_of_pandas(log, engine, columns, monkeypatch):
-    monkeypatch.setattr("bayes_irl.problem.lazy.ROWS_PER_PART", 200)
+    monkeypatch.setattr("bayes_irl.problem.lazy_frame.ROWS_PER_PART", 200)
     expected, found = (Demonstrations(f, **columns) for f in (log, ENGINES[engine](log)))
     states, actions = expected.states, expected.actions
     assert (list(found.states), list(found.actions)) == (list(states), list(actions))
@@ -93,7 +93,7 @@ def test_every_engine_gives_the_counts_of_pandas(log, engine, columns, monkeypat
         ({"action": ["a", None, "a"]}, "step 1.* blank or NaN action"),
         ({"action": ["a", "", "a"]}, "step 1.* blank or NaN action"),
         ({"n": [1, -1, 1]}, "step 1.* count"),
-        ({"step": ["x", "y", "z"]}, "must be numbers or dates"),
+        ({"step": ["x", "y", "z"]}, "must be a number or a date"),
         ({"n": 0}, "is empty"),
     ],
 )
