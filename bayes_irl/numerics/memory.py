@@ -1,15 +1,48 @@
 """Refuse work that cannot fit in memory, before it starts."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
 import psutil
 
 from bayes_irl.errors import InputError
 
+MEMBERSHIP, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# By controller, for cgroup v2 and v1: the limit, the use, and the prefix of a group's totals.
+FILES = {
+    "": ("memory.max", "memory.current", ""),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+}
+
 
 def require_memory(values: float, what: str, remedy: str) -> None:
     """Raise unless `values` float64 numbers fit in the memory that is free now."""
-    needed, free = 8 * values, psutil.virtual_memory().available
+    needed, free = 8 * values, min([psutil.virtual_memory().available, *_room_in_cgroups()])
     if needed > free:
         raise InputError(
             f"{what} would need about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB "
             f"is free. {remedy}"
         )
+
+
+def _room_in_cgroups() -> Iterator[int]:
+    """Bytes left under each limit on this process, as a container or a batch job sets them."""
+    with suppress(OSError):  # Only Linux has them.
+        for line in MEMBERSHIP.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            group = Path(path.lstrip("/"))
+            for controller in FILES.keys() & controllers.split(","):
+                # A parent's limit binds too, and a container may see its own group as the root.
+                for folder in (group, *group.parents):
+                    with suppress(OSError, ValueError):  # Not mounted, or "max" for no limit.
+                        yield _room(CGROUPS / controller / folder, *FILES[controller])
+
+
+def _room(folder: Path, limit: str, use: str, prefix: str) -> int:
+    room = int((folder / limit).read_text()) - int((folder / use).read_text())
+    # Cached files count as used, but are dropped on demand.
+    with suppress(OSError):
+        stats = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+        room += sum(int(stats.get(f"{prefix}{kind}_file", 0)) for kind in ("active", "inactive"))
+    return max(room, 0)
