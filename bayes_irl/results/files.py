@@ -2,9 +2,9 @@
 
 import os
 import re
-import tempfile
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import pandas as pd
 
@@ -32,12 +32,18 @@ def write_atomically(path: Any, content: bytes) -> None:
     target = checked_path(path).resolve()
     if target.exists() and not target.is_file():
         raise InputError(f"`path`: {target} is not an ordinary file. Choose another.")
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as folder:
-        draft = Path(folder, target.name)
-        draft.write_bytes(content)
+    if target.exists() and not os.access(target, os.W_OK):
+        raise InputError(f"`path`: {target} is read-only. Choose another.")
+    # Not made by `tempfile`: on Windows a file keeps the private access list of its first folder.
+    draft = target.with_name(f".{uuid4().hex}.tmp")
+    try:
         if target.exists():
+            draft.touch(0o600)
             draft.chmod(target.stat().st_mode)
+        draft.write_bytes(content)
         draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def write_csv(table: pd.DataFrame, path: Any) -> None:
