@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,11 @@ from bayes_irl.front.model_schema import NUMBER, check_keys, check_model
 from bayes_irl.front.readers import read_demonstrations, read_transitions
 from bayes_irl.front.tables import FileOptions, read_text
 from bayes_irl.inference.priors import Residual
+from bayes_irl.problem.alignment import align
 from bayes_irl.problem.arguments import as_path
 from bayes_irl.problem.continuous import ContinuousMDP
 from bayes_irl.problem.demonstrations import Demonstrations
+from bayes_irl.problem.display import counted
 from bayes_irl.problem.dynamics_table import read_moves
 from bayes_irl.problem.features import Features, align_features
 from bayes_irl.problem.labels import show
@@ -77,8 +80,19 @@ def _read_data(model: dict[str, Any]) -> tuple[Demonstrations, MDP | ContinuousM
     demos = read_demonstrations(log.pop("file"), **log)
     if "continuous" in model:
         return demos, *read_continuous(model, demos, as_list(log["state"]))
+    has_table = "file" in model["dynamics"]
     mdp = _read_mdp(model["dynamics"], demos, as_list(log["state"]))
-    return demos, mdp, _read_features(model["features"], log, mdp) if "features" in model else None
+    if "features" not in model:
+        return demos, mdp, None
+    section = model["features"]
+    path, options = section.pop("file"), FileOptions.pop_from(section)
+    features = features_in_file(path, log, options, **section)
+    try:
+        if features and not has_table:
+            mdp = _without_unlisted_pairs(mdp, demos, next(iter(features.values())).index, path)
+        return demos, mdp, align_features(features, mdp)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
 
 
 def _read_mdp(section: dict[str, Any], demos: Demonstrations, parts: list[str]) -> MDP:
@@ -105,13 +119,19 @@ def _read_mdp(section: dict[str, Any], demos: Demonstrations, parts: list[str]) 
     )
 
 
-def _read_features(section: dict[str, Any], log: dict[str, Any], mdp: MDP) -> Features:
-    path, options = section.pop("file"), FileOptions.pop_from(section)
-    features = features_in_file(path, log, options, **section)
-    try:
-        return align_features(features, mdp)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+def _without_unlisted_pairs(mdp: MDP, demos: Demonstrations, rows: pd.Index, path: Path) -> MDP:
+    """With no table of moves, the features' rows say which of a state's actions are on offer."""
+    listed = align(pd.Series(1.0, rows), mdp.states, mdp.actions, "the table", True) == 1
+    # Other gaps are faults, which aligning the features will name.
+    closed = mdp.available & ~listed & listed.any(axis=1)[:, None] & (demos.counts(mdp) == 0)
+    if not (closed.any() and rows.nlevels == mdp.states.nlevels + mdp.actions.nlevels):
+        return mdp
+    warnings.warn(
+        f"Taking {counted(closed.sum(), 'pair')} to be unavailable, such as "
+        f"{mdp.describe_pair(closed.argmax())}: {path} has no row for it, and nor has the log.",
+        stacklevel=4,
+    )
+    return mdp.replace(available=mdp.available & ~closed)
 
 
 def _priors(section: dict[str, Any], names: pd.Index) -> dict[str, Any]:

@@ -1,6 +1,8 @@
+import re
 import shutil
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +54,47 @@ def test_estimated_dynamics_with_and_without_a_support(model):
     assert read_model(model(FLEET.replace(TABLE, f"estimate = true\n{TABLE}"))).mdp.uncertainty
     logged = read_model(model(FLEET.replace(TABLE, "estimate = true").split("[features]")[0]))
     assert (logged.mdp.n_states, len(logged.features.names)) == (5, 0)
+
+
+@pytest.mark.parametrize("path", sorted(MODELS.glob("*.toml")), ids=lambda path: path.stem)
+def test_every_hint_in_a_model_file_works(path, model, tmp_path):
+    text = path.read_text()
+    alternative = r"^.*# or, .*: (\w+ = .*)$"
+    followed = [
+        re.sub(alternative, r"\1", text, flags=re.MULTILINE),
+        re.sub(r"^# (\[.*\]|\w+ = .*)$", r"\1", text, flags=re.MULTILINE),
+    ]
+    assert not any(
+        all(line in each for each in followed) for line in re.findall("#.* = .*", text)
+    ), "a hint is written in a way that this test does not follow"
+    shutil.copytree(MODELS / "heater", tmp_path / "heater")
+    for hinted in set(followed) - {text}:
+        with warnings.catch_warnings(action="ignore"):
+            found = read_model(model(hinted))
+        posterior = birl.fit(found.demos, found.mdp, found.features, **found.keywords)
+        summary = posterior.summary("coefficients")
+        truth = [float(re.search(rf"{name} ([\d.]*\d)", text)[1]) for name in summary.index]
+        assert (np.abs(summary["mean"] - truth) < 3 * summary["sd"]).all()
+
+
+def test_without_a_table_of_moves_the_features_say_what_is_on_offer(model):
+    path = model(FLEET.replace(TABLE, "estimate = true"))
+    with pytest.warns(UserWarning, match="2 pairs to be unavailable"):
+        mdp = read_model(path).mdp
+    assert mdp.states[~mdp.available.all(axis=1)].tolist() == ["new"]
+    table = path.parent / "fleet/features.csv"
+    table.write_text(table.read_text().replace("fair,run", "spare,run"))
+    with pytest.raises(birl.InputError, match="'fair', action 'run'"), pytest.warns(UserWarning):
+        read_model(path)
+
+
+def test_ends_are_named_in_a_model_file(model):
+    path = model(
+        '[log]\nfile = "log.csv"\nstep = "t"\nterminated = "sold"\n'
+        "[dynamics]\nestimate = true\ndiscount = 0.9"
+    )
+    (path.parent / "log.csv").write_text("t,state,action,sold\n1,a,keep,no\n2,a,sell,yes")
+    assert read_model(path).mdp.terminal.tolist() == ["end"]
 
 
 def test_categorical_features_and_residual_priors(model):
