@@ -10,7 +10,6 @@ import pandas as pd
 from bayes_irl.decisions.questions import Change, Embedding
 from bayes_irl.errors import InputError
 from bayes_irl.front.arguments import require_mdp
-from bayes_irl.problem.alignment import align
 from bayes_irl.problem.display import counted
 from bayes_irl.problem.features import align_features
 from bayes_irl.problem.labels import as_index, listing, match, nearest, show
@@ -92,7 +91,7 @@ def read_change(
 
 def _filled(value: Any, problem: DecisionProblem, name: str, default: Any) -> np.ndarray:
     """An (S, A) array, with `default` at the pairs that a labelled `value` leaves out."""
-    array = align(value, problem.states, problem.actions, name)
+    array = problem.aligned(value, problem.actions, name)
     is_labelled = hasattr(value, "keys") or hasattr(value, "dims")
     return np.where(np.isnan(array), default, array) if is_labelled else array
 
@@ -105,7 +104,7 @@ def _new_reward(given: Any, fitted: DecisionProblem, embedding: Embedding) -> np
             "`new_reward` is for pairs that `mdp` makes available, but there are none. "
             "To move the reward of the others, use `reward_change`."
         )
-    array = align(np.nan if given is None else given, problem.states, problem.actions, "new_reward")
+    array = problem.aligned(np.nan if given is None else given, problem.actions, "new_reward")
     missing = opened & ~np.isfinite(array)
     if missing.any():
         raise InputError(

@@ -134,7 +134,16 @@ class ContinuousLog:
         logged = len(self.choices.states)
         count = int(np.clip(10 * logged, 20_000, 200_000))
         states = self.choices.states[np.resize(rng.permutation(logged), count)]
-        return Moves(states, *mdp.simulate(states, action, rng), np.ones(count))
+        moves = Moves(states, *mdp.simulate(states, action, rng), np.ones(count))
+        shown = (self.choices.actions == action) & (self.next_state >= 0)
+        ends = self.choices.counts[shown] @ self.ended[self.next_state[shown]]
+        if ends >= FEWEST_MOVES and not moves.ended.any():
+            raise InputError(
+                f"In the log the action {show(mdp.actions[action])} ends {ends:g} episodes, but "
+                "in the simulator none. Have it return the pair (next states, whether each ends "
+                "the episode), give ContinuousMDP `terminal`, or leave the simulator out."
+            )
+        return moves
 
 
 def _numbers(log: Log) -> tuple[pd.Index, np.ndarray]:

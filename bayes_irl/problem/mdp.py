@@ -102,7 +102,7 @@ class DecisionProblem:
         aligned by label. `name` is what messages call it.
         """
         # Estimated dynamics know only the logged states, which a table may well go beyond.
-        array = self._align(value, self.actions, name, self.uncertainty is not None)
+        array = self.aligned(value, self.actions, name, self.uncertainty is not None)
         array[~self.available] = 0
         if not np.isfinite(array).all():
             pair = np.argmin(np.isfinite(array))
@@ -121,7 +121,7 @@ class DecisionProblem:
         """
         if hasattr(policy, "labelled_policy"):
             policy = policy.labelled_policy()
-        array = self._align(policy, self.actions, name)
+        array = self.aligned(policy, self.actions, name)
         array[self.is_terminal[:, None] | (np.isnan(array) & ~self.available)] = 0
         faults = {
             "Probabilities must be finite and at least 0.": ~(np.isfinite(array) & (array >= 0)),
@@ -149,7 +149,7 @@ class DecisionProblem:
 
     def state_array(self, value: Any, name: str, missing: float = np.nan) -> np.ndarray:
         """A value for each state, terminal ones too, as (S,) floats; `missing` where left out."""
-        array = self._align(value, pd.Index(["any"]), name)[:, 0]
+        array = self.aligned(value, pd.Index(["any"]), name)[:, 0]
         if hasattr(value, "keys"):
             array[np.isnan(array)] = missing
         if not np.isfinite(array).all():
@@ -186,11 +186,11 @@ class DecisionProblem:
         changed.has_extra_end = self.has_extra_end and changed.states.equals(self.states)
         return changed
 
-    def _align(
+    def aligned(
         self, value: Any, actions: pd.Index, name: str, spare_labels: bool = False
     ) -> np.ndarray:
         """`align` with the states, but an array may lack the extra end, which then gets 0."""
-        if self.has_extra_end and isinstance(value, list | tuple | np.ndarray):
+        if self.has_extra_end and not (hasattr(value, "keys") or hasattr(value, "dims")):
             array = real_array(value, name)
             if array.shape[:1] == (self.n_states - 1,):
                 value = np.concatenate([array, np.zeros_like(array[:1])])
