@@ -19,7 +19,7 @@ MISSING = ["", "NaN", "nan", "#N/A", "<NA>", "NaT", "\\N"]
 MISSING += ["#VALUE!", "#DIV/0!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]
 # How R, Stata and databases write one. Among numbers it is a blank; among text it may be a name.
 MAYBE_MISSING = ["NA", "N/A", "n/a", "NULL", "null", "."]
-FLAGS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+FLAGS = {"true": 1, "false": 0, "yes": 1, "no": 0}
 # These are flags where a number is called for, but may as well be the codes of categories.
 INITIALS = {word[0]: flag for word, flag in FLAGS.items()}
 INVISIBLE = "\ufeff\u200b"
@@ -98,17 +98,18 @@ class CellReader:
         if column.dtype.kind != "O":
             return column.to_numpy(float, na_value=np.nan), column.isna().to_numpy()
         (codes,), cells = _distinct([column])
-        is_blank, bare = is_marker(cells), _bare(cells)
-        flags = cells.str.lower().map(FLAGS | INITIALS)
-        # Beside other words, "yes" and "no" are categories.
-        if flags.notna().any() and (flags.notna() | is_blank | cells.str.contains(r"\d")).all():
-            bare = bare.mask(flags.notna(), flags)
-        values = self._parse(bare, cells, [column]) / np.where(cells.str.endswith("%"), 100, 1)
+        values = self._parse(_bare(cells), cells, [column])
+        values /= np.where(cells.str.endswith("%"), 100, 1)
+        # Among other numbers, a lone letter is a slip.
+        words = FLAGS | INITIALS if values.dropna().isin([0, 1]).all() else FLAGS
+        values = values.fillna(cells[values.isna()].str.lower().map(words).astype(float))
         if not is_text(column):
             # A number that is stored as one has no notation to doubt.
             stored = pd.Series(pd.factorize(column)[1].to_numpy(object))
             values = pd.to_numeric(stored.mask(stored.map(type).eq(str)), "coerce").fillna(values)
-        return np.append(values.astype(float), np.nan)[codes], np.append(is_blank, True)[codes]
+        return np.append(values.astype(float), np.nan)[codes], np.append(is_marker(cells), True)[
+            codes
+        ]
 
     def labels(self, columns: Sequence[pd.Series]) -> list[pd.Series]:
         """Columns that hold one kind of label: as numbers if all their text plainly is so."""
@@ -116,6 +117,8 @@ class CellReader:
         if not texts:
             return list(columns)
         codes, cells = _distinct(texts)
+        if is_marker(cells).all() and len(texts) == len(columns):
+            return texts
         typed = self._plain_values(cells, texts)
         if typed is None:
             # The state 3 is the next state "3" of a column that also holds "end".
@@ -125,9 +128,7 @@ class CellReader:
 
     def _plain_values(self, cells: pd.Series, columns: list[pd.Series]) -> pd.Series | None:
         known = cells[~is_marker(cells)]
-        if known.empty:
-            return None
-        if known.str.lower().isin(["true", "false"]).all():
+        if len(known) and known.str.lower().isin(["true", "false"]).all():
             return (known.str.lower() == "true").astype("boolean").reindex(cells.index)
         spaced = _plain(known)
         # In a comma-separated file "1,2" is more likely a cell of a grid than a number.
@@ -138,7 +139,9 @@ class CellReader:
             return spaced.str.replace(r"\.0+$", "", regex=True).astype("Int64").reindex(cells.index)
         values = self._parse(spaced, known, columns).where(~known.str.endswith("inf"), np.inf)
         # Names such as 1.1 and 1.10 must not become one number.
-        are_numbers = values.notna().all() and values[values % 1 > 0].is_unique
+        are_numbers = (
+            values.notna().all() and values[(values % 1 > 0) & ~spaced.duplicated()].is_unique
+        )
         return values.reindex(cells.index) if are_numbers else None
 
     def _parse(self, bare: pd.Series, cells: pd.Series, columns: list[pd.Series]) -> pd.Series:
@@ -218,7 +221,12 @@ def _written(column: pd.Series) -> pd.Series:
 
 def _distinct(columns: Sequence[pd.Series]) -> tuple[list[np.ndarray], pd.Series]:
     """Each column's codes into the distinct cells, and those as text."""
-    codes, cells = pd.factorize(pd.concat(columns))
+    try:
+        codes, cells = pd.factorize(pd.concat(columns))
+    except TypeError as error:
+        raise InputError(
+            f"Column {show(columns[0].name)} holds lists or arrays. Give each part a column."
+        ) from error
     return np.split(codes, len(columns)), pd.Series(cells).astype(str)
 
 

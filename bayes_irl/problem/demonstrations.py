@@ -229,8 +229,9 @@ class Demonstrations:
     def label_uses(self) -> tuple[np.ndarray, np.ndarray]:
         """How many rows show each of `states`, and each of `actions`."""
         log = self._log
+        entered = np.bincount(log.next_state + 1, log.count, len(log.states) + 1)[1:]
         return (
-            np.bincount(log.state, log.count, len(log.states)),
+            np.maximum(np.bincount(log.state, log.count, len(log.states)), entered),
             np.bincount(np.maximum(log.action, 0), self._weights(), len(log.actions)),
         )
 

@@ -35,14 +35,14 @@ def listing(labels: Iterable[Any], most: int = 8) -> str:
 
 
 def loose(label: Any) -> Any:
-    """What is left of a label without letter case, stray spaces and the type of a number."""
+    """What is left of a label without letter case and width, stray spaces and a number's type."""
     if isinstance(label, tuple):
         return tuple(map(loose, label))
     if isinstance(label, date):
         label = str(pd.Timestamp(label)).removesuffix(" 00:00:00")
     if not isinstance(label, str):
         return label
-    text = " ".join(unicodedata.normalize("NFC", label).split()).casefold()
+    text = " ".join(unicodedata.normalize("NFKC", label).split()).casefold()
     if re.fullmatch(PLAIN_NUMBER, text):
         return int(text) if text.lstrip("-").isdigit() else float(text.replace(",", "."))
     return {"true": True, "false": False}.get(text, text)

@@ -140,9 +140,8 @@ def _mark(frame: Any, names: dict[str, list[str]], is_close: Any) -> Any:
         if names["terminated"]:
             frame = _close_episodes(frame, names["episode"])
             faults.append(nw.col("goes_on"))
-        frame = frame.with_columns(
-            **{f"next_{n}": nw.when(is_followed).then(nw.col(f"next_{n}")) for n in inferred}
-        )
+        for name in (f"next_{name}" for name in inferred):
+            frame = frame.with_columns(nw.when(is_followed).then(nw.col(name)).alias(name))
     flags = [fault.fill_null(False).cast(nw.Int32) * 2**bit for bit, fault in enumerate(faults)]
     return frame.with_columns(fault=nw.sum_horizontal(flags))
 

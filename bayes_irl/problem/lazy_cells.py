@@ -7,14 +7,15 @@ up what they mean. States need no look-up, since they are read once the log is r
 import narwhals as nw
 import pandas as pd
 
+from bayes_irl.errors import InputError
 from bayes_irl.problem.cells import is_marker, tidy
-from bayes_irl.problem.labels import factorize, in_one_case
+from bayes_irl.problem.labels import factorize, in_one_case, show
 from bayes_irl.problem.lazy_frame import LazyLog, Query
 from bayes_irl.problem.log import NOT_A_FLAG
 from bayes_irl.problem.steps import Clock, step_times
 from bayes_irl.problem.table import Table
 
-TYPED = (nw.Boolean, nw.Date, nw.Datetime, nw.Duration)
+TIMES = (nw.Date, nw.Datetime, nw.Duration)
 
 
 class LazyCells:
@@ -23,11 +24,9 @@ class LazyCells:
     def __init__(self, log: LazyLog, attrs: dict[str, str]) -> None:
         self._titles = log.titles
         self._orders = {short: log.order(short) for short in log.titles}
-        self._cells = {
-            short: log.cells(short)
-            for short in log.titles
-            if not ((dtype := log.dtype(short)).is_numeric() or dtype.is_nested() or dtype in TYPED)
-        }
+        self._cells = {short: log.cells(short) for short in log.titles if log.is_text(short)}
+        labels = [*log.names["state"], *log.names["action"]]
+        self._check_types(log, labels, nw.Boolean, nw.Binary, *TIMES)
         frame = pd.DataFrame(self._cells)
         frame.attrs = attrs
         self._table = Table(frame, log.source, numbered=False)
@@ -47,9 +46,20 @@ class LazyCells:
     def _texts(self, shorts: list[str]) -> list[str]:
         return [short for short in shorts if short in self._cells]
 
+    def _check_types(self, log: LazyLog, shorts: list[str], *others: type) -> None:
+        for short in shorts:
+            dtype = log.dtype(short)
+            if not (short in self._cells or dtype.is_numeric() or dtype in others):
+                raise InputError(
+                    f"{log.source}: column {show(self._titles[short])} holds {dtype}. Cast it to "
+                    "numbers or text."
+                )
+
     def with_values(self, log: LazyLog, numbers: list[str]) -> LazyLog:
         """With numbers in the columns `numbers`, and 1 or 0 for the flags."""
-        for short in self._texts([*numbers, *log.names["terminated"]]):
+        shorts = [*numbers, *log.names["terminated"]]
+        self._check_types(log, shorts, nw.Boolean)
+        for short in self._texts(shorts):
             column = self._column(short)
             if short not in numbers:
                 self._table.flags(column, NOT_A_FLAG, spare=True)
@@ -58,8 +68,11 @@ class LazyCells:
 
     def with_steps(self, log: LazyLog) -> tuple[LazyLog, Clock | None]:
         """With numbers for steps in text, and the clock of those numbers."""
-        if "step0" not in self._cells or self._cells["step0"].empty:
+        self._check_types(log, log.names["step"], *TIMES)
+        if "step0" not in self._cells:
             return log, None
+        if self._cells["step0"].empty:
+            raise InputError(f"{log.source}: column {show(self._titles['step0'])} is blank.")
         times, clock = step_times(self._table, self._labels("step0"))
         return log.recoded("step0", self._cells["step0"], times), clock
 

@@ -47,6 +47,12 @@ class LazyLog:
     def dtype(self, short: str) -> nw.dtypes.DType:
         return self._sample.collect_schema()[self.original[short]]
 
+    def is_text(self, short: str) -> bool:
+        """Whether the column's cells must be read, and not left to the engine."""
+        # Dask's partitions may hold pandas' own types, such as periods.
+        own = (nw.Object, nw.Unknown) if is_dask(self.native) else ()
+        return self.dtype(short) in (nw.String, nw.Categorical, nw.Enum, nw.Time, *own)
+
     def order(self, short: str) -> pd.CategoricalDtype | None:
         """The column's categories, if they are ordered."""
         if not isinstance(dtype := self.dtype(short), nw.Enum):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable, Iterator, Mapping
 from os.path import commonprefix
 
-COMMON_USES = 5
+COMMON_USES = 3
 # Where more labels than this are seen only once, being rare is no sign of a slip.
 MOST_RARE = 50
 MOST_COMPARED = 1000

@@ -1,6 +1,7 @@
 """The clock of a log: what orders its rows, and which of them follow one another directly."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -101,9 +102,15 @@ def step_times(table: Table, column: pd.Series) -> tuple[np.ndarray, Clock]:
     if isinstance(column.dtype, pd.PeriodDtype):
         return column.array.asi8, Clock(counts_in_ones=True)
     if isinstance(column.dtype, pd.CategoricalDtype):
-        if column.cat.ordered and column.cat.categories.dtype.kind == "O":
-            return column.cat.codes.to_numpy(np.int64), Clock(counts_in_ones=True)
-        column = column.astype(column.cat.categories.dtype)
+        names = column.cat.categories
+        plain = column.astype(names.dtype)
+        if not (column.cat.ordered and names.dtype.kind == "O"):
+            return step_times(table, plain)
+        if names.is_monotonic_increasing:
+            # DuckDB calls all categories ordered, but alphabetical order says less than dates do.
+            with suppress(InputError):
+                return step_times(table, plain)
+        return column.cat.codes.to_numpy(np.int64), Clock(counts_in_ones=True)
     if column.dtype.kind == "O":
         numbers = pd.to_numeric(column, errors="coerce")
         if numbers.notna().mean() > 0.5:

@@ -38,6 +38,7 @@ FORMS = {
     "episode case": CLEAN.replace("Zoë,2024-01-31", "zoë,2024-01-31").encode(),
     "decomposed accent": CLEAN.replace("Zoë", "Zoe\u0308", 1).encode(),
     "missing as NA": CLEAN.replace(",,", ",NA,").encode(),
+    "full-width digits": CLEAN.replace("0.5", "０．５", 1).encode(),
     "nul": CLEAN.replace("keep", "keep\0", 1).encode("utf-8-sig"),
 }
 
@@ -247,6 +248,14 @@ def test_numbers_in_any_notation(saved):
     path = saved("state;x;y\na;25%;1 234,5\nb;−1,5;(3)\nc;2,5E-1;4 €\nd;TRUE;1.000\n")
     found = [feature.tolist() for feature in birl.read_features(path).values()]
     assert found == [[0.25, -1.5, 0.25, 1], [1234.5, -3, 4, 1000]]
+
+
+def test_a_word_among_numbers_or_flags_is_named():
+    frame = pd.DataFrame({"state": 0, "action": 0, "n": ["3", "n"], "done": ["no", "maybe"]})
+    with pytest.raises(birl.InputError, match="row 1: column 'n' holds 'n'"):
+        birl.Demonstrations(frame, count="n")
+    with pytest.raises(birl.InputError, match="row 1: column 'done' holds 'maybe'"):
+        birl.Demonstrations(frame, terminated="done")
 
 
 def test_an_unclear_decimal_mark_is_asked_for(saved):

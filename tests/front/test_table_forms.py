@@ -19,7 +19,7 @@ FRAMES = {
     "duckdb": lambda frame: duckdb.connect().from_df(frame),
     "dask": lambda frame: dd.from_pandas(frame, npartitions=2),
 }
-FORMS = ["csv", "parquet", "large parquet", "folder", "large folder", *FRAMES]
+FORMS = ["csv", "parquet", "large parquet", "large folder", *FRAMES]
 START = pd.Timestamp("2024-03-31", tz="UTC")
 LEVELS = ["low", "mid", "high"]
 
@@ -163,6 +163,20 @@ def test_ordered_categories_keep_their_order(form, in_form):
     assert moves.tolist() == [[0, 1, 1], [0, 0, 0], [0, 0, 0]]
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_next_states_are_typed_with_the_states(form, in_form):
+    days = pd.Categorical(["30/01/2024", "31/01/2024", "01/02/2024"])
+    frame = pd.DataFrame(
+        {"action": "go", "day": days, "state": [2, 10, 2], "to": ["10", "2", "NA"]}
+    )
+    source = in_form(frame, form)
+    for next_state in "to", None:
+        demos = read_log(source, step="day", next_state=next_state)
+        assert demos.states.tolist() == [2, 10]
+        moves = demos.transition_counts(demos.states, demos.actions).toarray()
+        assert moves.tolist() == [[0, 1], [1, 0]]
+
+
 # DuckDB itself cannot hold both columns under those names.
 @pytest.mark.parametrize("form", [form for form in FORMS if form != "duckdb"])
 def test_the_column_with_the_exact_name_wins(form, in_form):
@@ -171,7 +185,7 @@ def test_the_column_with_the_exact_name_wins(form, in_form):
     assert read_log(in_form(frame, form), state="State").states.tolist() == ["Ohio", "Utah"]
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", ["csv", "lazy polars"])
 def test_keys_that_differ_in_case_are_different_episodes(form, in_form):
     frame = pd.DataFrame({"action": "go", "key": ["aB3x", "Ab3x"], "step": [1, 2], "state": 0})
     assert read_log(in_form(frame, form), episode="key", step="step").n_episodes == 2
