@@ -124,10 +124,10 @@ def numpyro_model(
 ) -> None:
     """The model behind `fit`, to run under any NumPyro inference or to call from your own model.
 
-    It samples "coefficients" (K,), unless you pass your own `coefficients`, and the residual's
-    "state_scale", "action_scale", "state_noise" and "action_noise". It records "reward", "policy",
-    "potential" and "residual_scale", and its likelihood is the factor "choices". Run it inside
-    `jax.enable_x64(True)`.
+    It samples "coefficients" (K,) and any categories' "category_spread", unless you pass your own
+    `coefficients`, and the residual's "state_scale", "action_scale", "state_noise" and
+    "action_noise". It records "reward", "policy", "potential" and "residual_scale", and its
+    likelihood is the factor "choices". Run it inside `jax.enable_x64(True)`.
 
     >>> import bayes_irl as birl, jax
     >>> from numpyro import handlers
@@ -162,12 +162,21 @@ def build_model(
     potential_prior: Any,
     known_log_policy: np.ndarray | None = None,
 ) -> Model:
-    priors = resolve_priors(mdp, features.values, residual, coefficient_prior, potential_prior)
+    priors = resolve_priors(mdp, features, residual, coefficient_prior, potential_prior)
     uncertainty = mdp.uncertainty if mdp.discount > 0 else None
     # A constant moves the potential, so under a prior on that it is no longer idle.
     centring = potential_prior is None
     process = Process.of(mdp)
-    return Model(process, features.values, counts, priors, uncertainty, known_log_policy, centring)
+    return Model(
+        process,
+        features.values,
+        counts,
+        priors,
+        uncertainty,
+        known_log_policy,
+        centring,
+        features.variable,
+    )
 
 
 def announced(posterior: Posterior) -> Posterior:

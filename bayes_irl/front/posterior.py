@@ -49,7 +49,8 @@ class Posterior(Examining, Deciding):
 
     @property
     def features(self) -> Features:
-        return Features(self._fitted.feature_names, self._fitted.model.features)
+        model = self._fitted.model
+        return Features(self._fitted.feature_names, model.features, model.variable)
 
     @property
     def method(self) -> str:

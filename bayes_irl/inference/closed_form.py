@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayes_irl.errors import InputError
+from bayes_irl.inference.categories import Strengths, learn_spreads
 from bayes_irl.inference.linearised import Linearised, WithResidual, linearise
 from bayes_irl.inference.mixture import Component, Mixture
 from bayes_irl.inference.mode import Mode, evaluate, find_mode, point_of
@@ -14,6 +15,7 @@ from bayes_irl.inference.moments import Solution, State, log_of, match_moments
 from bayes_irl.inference.points import Point
 from bayes_irl.inference.probes import Probes
 from bayes_irl.inference.profile import Shape, find_shape
+from bayes_irl.inference.propagation import Sites
 from bayes_irl.inference.scales import MOST_SMALL_PAIRS, fixed_posterior, scale_posterior
 from bayes_irl.inference.unchosen import wide_open
 from bayes_irl.numerics.softmax import softmax
@@ -46,6 +48,18 @@ def fit_closed_form(
         state = State.at(Point(mean, nothing[:, 0], model.known_log_policy, nothing), linear)
     tick()
 
+    density, sites = None, None
+    if (categories := model.priors.categories) is not None:
+        near = linear if peak is None else peak.linear
+        sites = Sites.if_needed(near)
+        density, state = _learn_spreads(near, state, probes, sites, tick)
+        model = model.at(categories.quantile(density, 0))
+        linear = linearise(model, linear.policy, linear.scales, linear.dynamics_variance)
+        if peak is not None:
+            best = peak.best
+            start = evaluate(linear, best.coefficients, best.pull, best.solution.coordinates)
+            peak = find_mode(linear, start, tolerance=_tolerance(model, rough))
+
     # First the scales and the dynamics' error, with the coefficients held at their centre.
     central: Solution | None = None
     if learn or model.uncertainty is not None:
@@ -64,24 +78,106 @@ def fit_closed_form(
         shape = find_shape(peak)
         probes = probes._replace(projector=shape.projector)
     nodes, weights = scales.nodes(3 if model.counts.size <= MOST_SMALL_PAIRS else 2)
+    spreads, shares = _spread_nodes(linear if peak is None else peak.linear, state, density)
+    weights = np.kron(weights, shares)
     starts = (replace(state, log_scales=log_of(node)) for node in nodes.reshape(-1, 2))
     solutions = [
-        match_moments(
-            model, start, probes, learn_scales=False, tick=tick, tolerance=0.05, rounds=30
+        sites.solve(model.at(each), probes)
+        if sites
+        else match_moments(
+            model.at(each), start, probes, learn_scales=False, tick=tick, tolerance=0.05, rounds=30
         )
         for start in starts
+        for each in spreads
     ]
     if model.known_log_policy is not None and model.features_only:
         _check_reproduced(solutions[0])
 
     components = tuple(_component(solution, peak) for solution in solutions)
     mean = weights.ravel() @ np.array([each.coefficients for each in components])
+    if sites:
+        roots = np.array([each.coefficient_root for each in components])
+        shape = shape.skew_only(np.tensordot(weights.ravel(), roots @ roots.mT, 1))
     mode = mean if peak is None else peak.best.coefficients
     typical = solutions[int(np.argmax(weights))] if peak is None else peak
     converged = all(each is None or each.converged for each in (peak, central, *solutions))
     information = typical.linear.coefficient_information
     return Mixture(
-        model, components, weights, scales, shape, mode, information, converged, draws, seed
+        model,
+        components,
+        weights,
+        scales,
+        shape,
+        mode,
+        information,
+        converged,
+        draws,
+        seed,
+        density,
+    )
+
+
+def _learn_spreads(
+    linear: Linearised,
+    state: State,
+    probes: Probes,
+    sites: Sites | None,
+    tick: Callable[[], object],
+) -> tuple[np.ndarray, State]:
+    """The posterior of the categories' log spreads, and the fit that is nearest to its median."""
+    model = linear.model
+    categories, learn = model.priors.categories, bool(model.priors.learnt.any())
+    assert categories is not None
+    states = {tuple(categories.spreads): state}
+
+    def nearest(spreads: np.ndarray) -> State:
+        return states[min(states, key=lambda each: np.abs(np.log(each / spreads)).sum())]
+
+    # Other coefficients only follow the categories', since one of them may be far from Gaussian.
+    root, members = linear.coefficient_root, categories.variable >= 0
+    varied = probes._replace(
+        projector=root @ np.linalg.pinv(root[members]) @ np.eye(len(root))[members]
+    )
+
+    def fit(spreads: np.ndarray) -> list[Strengths]:
+        tick()
+        found = (
+            sites.solve(model.at(spreads), probes)
+            if sites
+            else match_moments(
+                model.at(spreads), nearest(spreads), varied, learn_scales=learn, tick=tick
+            )
+        )
+        states[tuple(spreads)] = found.state
+        return _strengths(found.linear, found.state)
+
+    density = learn_spreads(categories, fit)
+    return density, nearest(categories.quantile(density, 0))
+
+
+def _spread_nodes(
+    linear: Linearised, state: State, density: np.ndarray | None
+) -> tuple[list[np.ndarray | None], np.ndarray]:
+    """Gauss-Hermite nodes and weights for the categories' spreads.
+
+    A band depends mostly on its own variable's spread, so all of them move together.
+    """
+    categories = linear.model.priors.categories
+    if categories is None or density is None:
+        return [None], np.ones(1)
+    strengths = _strengths(linear, state)
+    ends = (categories.quantile(density, score) for score in (-2, 2))
+    if not any(any(map(Strengths.moves, strengths, spreads)) for spreads in ends):
+        return [None], np.ones(1)
+    scores, weights = np.polynomial.hermite_e.hermegauss(5 if linear.model.features_only else 3)
+    return [categories.quantile(density, score) for score in scores], weights / weights.sum()
+
+
+def _strengths(linear: Linearised, state: State) -> list[Strengths]:
+    priors = linear.model.priors
+    assert priors.categories is not None
+    return Strengths.each(
+        priors.categories, priors.coefficients.root, state.coefficients, linear.coefficient_root
     )
 
 
@@ -116,7 +212,7 @@ def _component(solution: Solution, peak: Mode | None) -> Component:
         start = evaluate(linear, best.coefficients, best.pull, best.solution.coordinates)
         best, linear, _ = find_mode(linear, start, tolerance=0.01, rounds=30)
         point, pull = point_of(model, best), best.pull
-    residual = linear.residual(pull, reported=True)
+    residual, categories = linear.residual(pull, reported=True), linear.model.priors.categories
     return Component(
         linear.scales,
         linear.policy,
@@ -128,6 +224,7 @@ def _component(solution: Solution, peak: Mode | None) -> Component:
         point.score,
         point.push + np.zeros(len(point.coordinates)),
         linear.model.explained(point.coefficients) + residual,
+        None if categories is None else categories.spreads,
     )
 
 

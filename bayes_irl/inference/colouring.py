@@ -9,7 +9,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from numpyro import distributions as dist
 
 from bayes_irl.inference.linearised import LEAST_VARIANCE
-from bayes_irl.inference.numpyro_model import SCALE_SITES, Inputs
+from bayes_irl.inference.numpyro_model import SCALE_SITES, SPREAD_SITE, Inputs
 from bayes_irl.inference.whitening import Following, Whitening, scale_transform
 from bayes_irl.numerics.jax_bellman import Anchor, backup, soft_value
 
@@ -18,6 +18,8 @@ def standard_shapes(inputs: Inputs) -> dict[str, tuple[int, ...]]:
     """The standard normal variables that NUTS moves."""
     states, actions, features = np.shape(inputs.features)
     shapes: dict[str, tuple[int, ...]] = {"coefficients": (features,)}
+    if inputs.categories is not None:
+        shapes[SPREAD_SITE] = np.shape(inputs.categories.widths)
     if inputs.scales is not None:
         learnt = (isinstance(scale, dist.Distribution) for scale in inputs.scales)
         shapes |= {site: () for site, free in zip(SCALE_SITES, learnt, strict=True) if free}
@@ -43,6 +45,10 @@ def colour(
             scales = scales.at[axis].set(sites[site] / inputs.temperature)
 
     deviation, along = jnp.zeros(len(whitening.coordinates)), standard["coefficients"]
+    if whitening.strengths:
+        spreads, along, volume = _follow_spreads(whitening, standard[SPREAD_SITE], along)
+        sites[SPREAD_SITE] = inputs.temperature * spreads
+        log_jacobian += volume
     if inputs.scales is not None:
         # A floor under the scales keeps the factorisation sound. It costs speed, never accuracy.
         floor = 1e-2 * whitening.scales * (whitening.anchor is None)
@@ -65,6 +71,24 @@ def colour(
     if whitening.anchor is not None:
         log_jacobian += _bend(inputs, whitening.anchor, scales, sites)
     return sites, log_jacobian
+
+
+def _follow_spreads(
+    whitening: Whitening, standard: jax.Array, along: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The categories' spreads, the coefficients' unknowns at those, and the log Jacobian."""
+    # As for the residual's scales, an exponential would make the upper tail a wall.
+    unit = jnp.array([each.spread for each in whitening.strengths]) / 2
+    low, high = dist.transforms.SoftplusTransform().inv(jnp.divide(whitening.spread_range, unit))
+    free = (high + low + (high - low) * standard) / 2
+    spreads, volume = unit * jax.nn.softplus(free), jax.nn.log_sigmoid(free).sum()
+    for each, spread in zip(whitening.strengths, spreads, strict=True):
+        mean, variance = each.at(spread)  # type: ignore[arg-type]
+        own = each.axes @ along
+        moved = (mean - each.mean + jnp.sqrt(variance) * own) / jnp.sqrt(each.variance)
+        along += (moved - own) @ each.axes
+        volume += jnp.log(variance / each.variance).sum() / 2
+    return spreads, along, volume
 
 
 def _bend(

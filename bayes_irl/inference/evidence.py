@@ -28,7 +28,7 @@ def why_no_evidence(model: Model) -> str | None:
 
 
 def log_evidence(mixture: Mixture) -> float:
-    """The evidence, integrated over the coefficients, the residual and its learnt scales.
+    """The evidence, integrated over the coefficients, the residual and every learnt scale.
 
     At any value of the scales it is their likelihood times their prior over their posterior
     (Chib's identity). Their posterior is already known, so one Laplace fit at its median is enough.
@@ -44,6 +44,8 @@ def log_evidence(mixture: Mixture) -> float:
         prior, width = priors.scales[axis], np.diff(posterior.edges[axis])[cell[axis]]
         normaliser = np.trapezoid(np.exp(prior.log_prob(SCALE_GRID)), SCALE_GRID)
         log_ratio += prior.log_prob(scales[axis]) + np.log(width / normaliser)
+    if priors.categories is not None and mixture.spread_density is not None:
+        log_ratio += priors.categories.log_prior_over_posterior(mixture.spread_density)
     return float(log_evidence_at(mixture, scales) + log_ratio)
 
 

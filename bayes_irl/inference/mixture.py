@@ -33,13 +33,16 @@ class Component(NamedTuple):
     score: np.ndarray
     push: np.ndarray
     reward: np.ndarray
+    spreads: np.ndarray | None = None  # of the categories
 
     @property
     def point(self) -> Point:
         return Point(self.coefficients, self.coordinates, self.log_policy, self.score, self.push)
 
     def linearised(self, model: Model) -> Linearised:
-        return linearise(model, self.policy, self.scales, self.dynamics_variance)
+        linear = linearise(model.at(self.spreads), self.policy, self.scales, self.dynamics_variance)
+        linear.coefficient_root = self.coefficient_root  # propagation widens it
+        return linear
 
 
 def batch_sizes(model: Model, draws: int) -> list[int]:
@@ -64,6 +67,7 @@ class Mixture:
     converged: bool
     n_draws: int
     seed: int
+    spread_density: np.ndarray | None = None  # the posterior of the categories' log spreads
 
     @property
     def approximation(self) -> "Mixture":

@@ -1,18 +1,20 @@
 """Everything that an engine needs, as arrays at temperature 1."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
 from bayes_irl.errors import InputError
 from bayes_irl.inference import priors
+from bayes_irl.inference.categories import Categories
 from bayes_irl.inference.priors import Priors, Residual
 from bayes_irl.numerics.levels import Levels
 from bayes_irl.numerics.process import Process
 from bayes_irl.problem.estimation import DynamicsUncertainty
+from bayes_irl.problem.features import Features
 from bayes_irl.problem.mdp import DecisionProblem
 
 
@@ -33,6 +35,16 @@ class Model:
     uncertainty: DynamicsUncertainty | None = None
     known_log_policy: np.ndarray | None = None
     centring: bool = False
+    variable: np.ndarray | None = None  # as in `Features`
+
+    def at(self, spreads: np.ndarray | None) -> Self:
+        """The model at other spreads of its categories, if it has any."""
+        if spreads is None:
+            return self
+        other = replace(self, priors=self.priors.at(spreads))
+        # No cached property depends on the coefficients' prior, and some are costly.
+        vars(other).update(vars(self) | {"priors": other.priors})
+        return other
 
     @property
     def n_features(self) -> int:
@@ -150,14 +162,14 @@ def checked_residual(residual: Residual | None, n_features: int) -> Residual:
 
 def resolve_priors(
     problem: DecisionProblem,
-    features: np.ndarray,
+    features: Features,
     residual: Residual | None,
     coefficient_prior: Any,
     potential_prior: Any,
 ) -> Priors:
     """The user's priors, with the defaults filled in."""
     temperature, available = problem.temperature, problem.available
-    residual = checked_residual(residual, features.shape[2])
+    residual = checked_residual(residual, len(features.names))
     weights = np.ones(available.shape)
     if residual.weights is not None:
         weights = np.where(available, problem.pair_array(residual.weights, "weights"), 1.0)
@@ -167,13 +179,16 @@ def resolve_priors(
                 f"The residual's `weights` must be positive, but {problem.describe_pair(pair)} has "
                 f"{weights.flat[pair]:g}. Use a small weight for a pair that is nearly free."
             )
+    categories = None
     if coefficient_prior is None:
+        if features.variable is not None:
+            categories = Categories.of(features.variable, features.values)
         levels = Levels.of(problem.transitions, problem.discount, available)
-        spreads = priors.feature_spreads(features, available, levels)
-        coefficients = priors.default_coefficient_prior(spreads, temperature)
+        spreads = priors.feature_spreads(features.values, available, levels)
+        coefficients = priors.default_coefficient_prior(spreads, temperature, categories)
     else:
         coefficients = priors.gaussian_prior(
-            coefficient_prior, features.shape[2], temperature, "coefficient_prior"
+            coefficient_prior, len(features.names), temperature, "coefficient_prior"
         )
     if potential_prior is None:
         potential = priors.default_potential_prior(problem.n_states, problem.discount, temperature)
@@ -185,4 +200,4 @@ def resolve_priors(
         priors.scale_prior(residual.state, temperature, "Residual(state=...)"),
         priors.scale_prior(residual.action, temperature, "Residual(action=...)"),
     )
-    return Priors(coefficients, potential, scales, weights)
+    return Priors(coefficients, potential, scales, weights, categories)

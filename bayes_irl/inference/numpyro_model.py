@@ -20,6 +20,15 @@ from bayes_irl.inference.priors import GaussianPrior, ScalePrior
 from bayes_irl.numerics.jax_bellman import Operator, soft_value
 
 SCALE_SITES = ("state_scale", "action_scale")
+SPREAD_SITE = "category_spread"
+
+
+class SpreadInputs(NamedTuple):
+    """The fields of `Categories`."""
+
+    variable: ArrayLike
+    widths: ArrayLike
+    spreads: ArrayLike
 
 
 class Inputs(NamedTuple):
@@ -31,6 +40,7 @@ class Inputs(NamedTuple):
     constants: ArrayLike  # (2, S, K) what the centring took from the reward and the potential
     counts: ArrayLike
     coefficient_prior: Any
+    categories: SpreadInputs | None  # whose spreads that prior is conditional on
     potential_prior: Any
     scales: tuple[Any, Any] | None  # each a distribution or a number; None without a residual
     weights: ArrayLike
@@ -53,6 +63,7 @@ class Inputs(NamedTuple):
             np.array([model.constants, model.levels.potential(model.constants)]),
             model.counts,
             _gaussian(priors.coefficients, temperature),
+            None if priors.categories is None else SpreadInputs(**vars(priors.categories)),
             _gaussian(priors.potential, temperature),
             None if model.features_only else (state, action),
             priors.weights,
@@ -80,7 +91,7 @@ def choice_model(inputs: Inputs, coefficients: Any = None, start: Any = None) ->
     """Logged choices. `start` is a guess at the potential's coordinates, which saves time."""
     operator, (states, actions) = inputs.operator, jnp.shape(inputs.counts)
     if coefficients is None:
-        coefficients = numpyro.sample("coefficients", inputs.coefficient_prior)
+        coefficients = _sample_coefficients(inputs)
     reward = jnp.dot(inputs.features, coefficients)
 
     # The soft Bellman residual is Gaussian, and here it is written as scale times noise.
@@ -103,7 +114,7 @@ def choice_model(inputs: Inputs, coefficients: Any = None, start: Any = None) ->
 def known_policy_model(inputs: Inputs) -> None:
     """The IRL paper's regression of an exactly known log policy on shaping and features."""
     operator, (states, _) = inputs.operator, jnp.shape(inputs.counts)
-    coefficients = numpyro.sample("coefficients", inputs.coefficient_prior)
+    coefficients = _sample_coefficients(inputs)
     state_scale, action_scale = _sample_scales(inputs)
     flat = dist.ImproperUniform(dist.constraints.real, (), (states,))
     coordinates = numpyro.sample("coordinates", flat)
@@ -144,6 +155,17 @@ def _record(
     numpyro.deterministic("potential", potential + in_all)
     numpyro.deterministic("log_policy", log_policy)
     numpyro.deterministic("policy", inputs.operator.policy(log_policy))
+
+
+def _sample_coefficients(inputs: Inputs) -> jax.Array:
+    prior, categories = inputs.coefficient_prior, inputs.categories
+    if categories is not None:
+        widths = inputs.temperature * categories.widths
+        spreads = numpyro.sample(SPREAD_SITE, dist.HalfNormal(widths).to_event(1))
+        stretch = jnp.append(spreads / inputs.temperature / categories.spreads, 1)
+        root = stretch[categories.variable, None] * prior.scale_tril
+        prior = dist.MultivariateNormal(prior.loc, scale_tril=root)
+    return numpyro.sample("coefficients", prior)
 
 
 def _sample_scales(inputs: Inputs) -> jax.Array:

@@ -15,8 +15,11 @@ def draw_prior(
     priors, process = model.priors, model.process
     shape = process.available.shape
     normal = rng.standard_normal((model.n_features, draws))
-    coefficients = priors.coefficients.mean[:, None]
-    coefficients = coefficients + priors.coefficients.covariance_root() @ normal
+    deviations = priors.coefficients.covariance_root() @ normal
+    if (categories := priors.categories) is not None:
+        shares = np.abs(rng.standard_normal((len(categories.widths), draws)))
+        deviations *= categories.stretch(categories.widths[:, None] * shares)
+    coefficients = priors.coefficients.mean[:, None] + deviations
     scales = np.array([prior.quantile(rng.random(draws)) for prior in priors.scales])
     reward = model.explained(coefficients)
     log_policy, potential = np.empty(reward.shape), np.empty((process.n_states, draws))

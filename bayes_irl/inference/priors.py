@@ -1,14 +1,15 @@
 """Priors, from the user's NumPyro distributions to plain arrays at temperature 1."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import scipy.linalg
 from scipy import sparse
 
 from bayes_irl.errors import InputError
+from bayes_irl.inference.categories import Categories
 from bayes_irl.numerics.levels import ENDING, Levels
 
 # A feature's typical difference may be worth about this many temperatures.
@@ -76,6 +77,17 @@ class Priors:
     potential: GaussianPrior
     scales: tuple[ScalePrior, ScalePrior]  # state, action
     weights: np.ndarray
+    categories: Categories | None = None  # whose spreads `coefficients` is conditional on
+
+    def at(self, spreads: np.ndarray) -> Self:
+        """The priors at other spreads of the categories."""
+        assert self.categories is not None
+        root = self.coefficients.root @ _diagonal(1 / self.categories.stretch(spreads))
+        return replace(
+            self,
+            coefficients=replace(self.coefficients, root=root),
+            categories=replace(self.categories, spreads=spreads),
+        )
 
     @property
     def has_residual(self) -> bool:
@@ -120,12 +132,18 @@ def feature_spreads(
     return spreads
 
 
-def default_coefficient_prior(spreads: np.ndarray, temperature: float) -> GaussianPrior:
-    return GaussianPrior(
-        np.zeros(len(spreads)),
-        _diagonal(spreads / COEFFICIENT_WIDTH),
-        _describe(np.zeros(1), temperature * COEFFICIENT_WIDTH / spreads),
+def default_coefficient_prior(
+    spreads: np.ndarray, temperature: float, categories: Categories | None = None
+) -> GaussianPrior:
+    root, widths = _diagonal(spreads / COEFFICIENT_WIDTH), temperature * COEFFICIENT_WIDTH / spreads
+    if categories is None:
+        return GaussianPrior(np.zeros(len(spreads)), root, _describe(np.zeros(1), widths))
+    words = (
+        f"categories alike, with a spread ~ HalfNormal({_span(temperature * categories.widths)})"
     )
+    if (others := categories.variable < 0).any():
+        words += f"; others {_describe(np.zeros(1), widths[others])}"
+    return GaussianPrior(np.zeros(len(spreads)), categories.root(root), words)
 
 
 def default_potential_prior(n_states: int, discount: float, temperature: float) -> GaussianPrior:
@@ -205,8 +223,9 @@ def _diagonal(values: np.ndarray) -> sparse.csr_array:
 
 
 def _describe(mean: np.ndarray, widths: np.ndarray) -> str:
-    def span(values: np.ndarray) -> str:
-        low, high = f"{values.min():.3g}", f"{values.max():.3g}"
-        return low if low == high else f"{low} to {high}"
+    return f"Normal({_span(mean)}, {_span(widths)})" if len(widths) and len(mean) else "none"
 
-    return f"Normal({span(mean)}, {span(widths)})" if len(widths) and len(mean) else "none"
+
+def _span(values: np.ndarray) -> str:
+    low, high = f"{values.min():.3g}", f"{values.max():.3g}"
+    return low if low == high else f"{low} to {high}"

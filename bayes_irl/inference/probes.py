@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from bayes_irl.inference.linearised import Linearised, Noise
 from bayes_irl.inference.model import Model
@@ -31,5 +32,19 @@ class Probes(NamedTuple):
         """Add the coefficients' part to deviations that were drawn with them held fixed."""
         if not self.projector.any():
             return deviations
+        if self.noise is None and linear.process.discount == 0:
+            return deviations._replace(shift=self.shifts(linear))
         change = self.projector @ linear.coefficient_root @ self.coefficients
         return deviations.plus(linear.per_coefficient, change)
+
+    def shifts(self, linear: Linearised) -> np.ndarray:
+        """Deviations (S, A, draws) of a logit's log policy, to be read state by state."""
+        root, shifts = self.projector @ linear.coefficient_root, linear.per_coefficient.shift
+        if linear.process.n_actions != 2:
+            return np.tensordot(shifts, root @ self.coefficients, 1)
+        # Even quantiles of the log odds leave no trace of the coefficients' order.
+        draws = self.coefficients.shape[1]
+        normal = ndtri(0.5 + (np.arange(draws) + 0.5) / (2 * draws))
+        sds = np.linalg.norm((shifts[:, 0] - shifts[:, 1]) @ root, axis=1)
+        shift = linear.policy[:, ::-1] * np.outer(sds, [1, -1]) * linear.process.available
+        return shift[..., None] * normal / np.sqrt(np.mean(normal**2))

@@ -7,17 +7,25 @@ mode is then confidently wrong. Such a direction is followed along its profile i
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
 from scipy.interpolate import PchipInterpolator
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from bayes_irl.errors import SolveError
 from bayes_irl.inference.mode import Candidate, Mode, evaluate, find_mode
+from bayes_irl.inference.separation import separation
+from bayes_irl.numerics.softmax import softmax
 
 # A direction is tested if it is this uncertain, in temperatures per typical difference, or if the
 # log likelihood's third derivative along it can be this large.
 WIDE = 0.5
 SKEWED = 0.25
-MOST_DIRECTIONS = 12
+# Each point of a profile costs a fit. With more wide directions, all follow straight lines.
+MOST_PROFILES = 12
+# Principal directions whose shares of the prior are within this ratio are mixed up with each other.
+ALIKE = 1.5
+# Less than this moves the ends of a 90% band by under 3% of its width.
+LEAST_SKEWNESS = 0.35
 LEVELS = np.linspace(-4, 4, 65)
 
 
@@ -28,7 +36,10 @@ class Shape(NamedTuple):
     directions: np.ndarray  # (wild, K): one standard deviation along each
     paths: np.ndarray  # (wild, levels, K): the deviation at each normal quantile in LEVELS
     open_ends: np.ndarray  # (2, K): whether only the prior bounds a coefficient below, above
-    complete: bool  # whether every wide direction was looked at
+    complete: bool  # whether the paths follow every bend in the posterior
+    open_span: np.ndarray | None = None  # (n, K) spans the changes that separate the choices
+    stretched: bool = False  # whether the prior's own width varies, and every path with it
+    stratified: bool = False  # whether draws are spread evenly along each path
 
     @classmethod
     def gaussian(cls, size: int) -> "Shape":
@@ -44,6 +55,18 @@ class Shape(NamedTuple):
         """Removes the wild directions from a deviation."""
         return np.eye(self.directions.shape[1]) - self.directions.T @ self.functionals
 
+    def skew_only(self, typical: np.ndarray) -> "Shape":
+        """For a posterior whose mean and `typical` covariance are right already."""
+        weights = np.exp(-(LEVELS**2) / 2) / np.exp(-(LEVELS**2) / 2).sum()
+        along = np.einsum("wlk,wk->wl", self.paths, self.functionals)
+        along -= (along @ weights)[:, None]
+        along /= np.sqrt(along**2 @ weights)[:, None]
+        kept = np.abs(along**3 @ weights) > LEAST_SKEWNESS
+        functionals, directions = self.functionals[kept], self.directions[kept]
+        sds = np.sqrt(np.sum(functionals @ typical * functionals, axis=1))
+        paths = (sds[:, None] * along[kept])[..., None] * directions[:, None]
+        return self._replace(functionals=functionals, directions=directions, paths=paths)
+
     def deviations(self, root: np.ndarray, normal: np.ndarray, typical: np.ndarray) -> np.ndarray:
         """Deviations (K, draws) from standard normal draws and a root of the covariance.
 
@@ -52,11 +75,16 @@ class Shape(NamedTuple):
         """
         gaussian = root @ normal
         shaped = self.projector @ gaussian
+        rigid = self.open_ends.any() and not self.stretched
         for functional, path in zip(self.functionals, self.paths, strict=True):
             spread = np.linalg.norm(functional @ root)
-            levels = np.clip(functional @ gaussian / spread, LEVELS[0], LEVELS[-1])
+            levels = functional @ gaussian / spread
+            if self.stratified:
+                # Then coefficients that are alike get the same band, and not just in the long run.
+                levels = ndtri((levels.argsort().argsort() + 0.5) / len(levels))
+            levels = np.clip(levels, LEVELS[0], LEVELS[-1])
             stretch = spread / np.sqrt(functional @ typical @ functional)
-            shaped += PchipInterpolator(LEVELS, path)(levels).T * (self.open_ends.any() or stretch)
+            shaped += PchipInterpolator(LEVELS, path)(levels).T * (1 if rigid else stretch)
         return shaped
 
 
@@ -71,23 +99,47 @@ def find_shape(mode: Mode) -> Shape:
     root = linear.coefficient_root
     _, shares, rotation = np.linalg.svd(model.priors.coefficients.root @ root)
     directions = (root @ rotation.T).T
+    shifts = linear.per_coefficient.shift[model.visits > 0]
+    information = linear.information[model.visits > 0]
+    typical = directions * model.spreads
+    if (categories := model.priors.categories) is not None:
+        typical = categories.ranges(typical)
+    widths = np.linalg.norm(typical, axis=1)
+    effects = shifts @ directions.T
+    sizes = np.abs(effects)
+    skewed = np.tensordot(information, sizes**3, 2) > SKEWED
+    wide = np.flatnonzero((skewed | (widths > WIDE)) & (sizes.max(axis=(0, 1)) > 1e-6 * widths))
+    if not len(wide):
+        if model.priors.categories is None:
+            return shape
+        # A small learnt spread keeps even a one-sided coefficient narrow.
+        open_ends, open_span = separation(linear)
+        return shape._replace(open_ends=open_ends, open_span=open_span)
+    for alike in np.split(wide, 1 + np.flatnonzero(shares[wide[:-1]] > ALIKE * shares[wide[1:]])):
+        rotation = _localising(effects[..., alike].reshape(-1, len(alike)))
+        directions[alike], effects[..., alike] = (
+            rotation.T @ directions[alike],
+            effects[..., alike] @ rotation,
+        )
     functionals = np.linalg.inv(directions.T)
-    widths = np.linalg.norm(directions * model.spreads, axis=1)
-    effects = np.abs(linear.per_coefficient.shift @ directions.T)
-    skewed = np.tensordot(linear.information, effects**3, 2) > SKEWED
-    wide = np.flatnonzero((skewed | (widths > WIDE)) & (effects.max(axis=(0, 1)) > 1e-6 * widths))
 
-    prior_sd = np.linalg.norm(model.priors.coefficients.covariance_root(), axis=1)
-    wild, paths, open_ends = [], [], shape.open_ends
-    for index in wide[:MOST_DIRECTIONS]:
+    prior, profiled = model.priors.coefficients, len(wide) <= MOST_PROFILES
+    prior_sd = np.linalg.norm(prior.covariance_root(), axis=1)
+    open_ends, open_span = separation(linear)
+    wild, paths = [], []
+    for index in wide:
         sides = [
-            _Walk(mode, functionals[index] * sign, directions[index] * sign) for sign in (-1, 1)
+            _Walk(mode, functionals[index] * sign, directions[index] * sign)
+            if profiled
+            else _Line(mode, directions[index] * sign, effects[..., index] * sign)
+            for sign in (-1, 1)
         ]
         if all(1.6 < side.advance(2.0) < 2.6 for side in sides):
             continue
         for side in sides:
-            side.finish(reach=1 / shares[index])
-            if (far := side.far_out()) is not None:
+            side.finish(reach=1 / np.linalg.norm(prior.root @ directions[index]))
+            # With a future, an open end may lie along a curve, which `separation` cannot see.
+            if model.process.discount > 0 and (far := side.far_out()) is not None:
                 moved = (far.coefficients - mode.best.coefficients) / prior_sd
                 leading = np.abs(moved) > 0.25 * np.abs(moved).max()
                 open_ends = open_ends | (leading & np.array([moved < 0, moved > 0]))
@@ -98,8 +150,22 @@ def find_shape(mode: Mode) -> Shape:
         directions[wild],
         np.array(paths).reshape(len(wild), len(LEVELS), model.n_features),
         open_ends,
-        len(wide) <= MOST_DIRECTIONS,
+        profiled or not wild or model.process.discount == 0,
+        open_span,
+        stretched=model.priors.categories is not None,
+        stratified=True,
     )
+
+
+def _localising(effects: np.ndarray) -> np.ndarray:
+    """A rotation of directions after which each moves few pairs, from their `effects` (pairs, n).
+
+    Identical records tie, so their principal directions are arbitrary mixtures, with a wall on
+    both sides. The rotation is the nearest to one that points at the n most distinct pairs.
+    """
+    _, pivots = scipy.linalg.qr(effects.T, mode="r", pivoting=True)
+    left, _, right = np.linalg.svd(effects[np.resize(pivots, effects.shape[1])].T)
+    return left @ right
 
 
 class _Walk:
@@ -137,7 +203,7 @@ class _Walk:
         while distance < 8 * reach and self.drop(self.visited[distance]) < 8:
             distance = max(1.8 * distance, 1.0)
             self.advance(distance)
-        for _ in range(8):
+        for _ in range(16):
             distances = sorted(self.visited)
             depth = self.depths(distances)
             jumps = np.diff(depth) * (depth[:-1] < 3)
@@ -172,6 +238,32 @@ class _Walk:
         except SolveError:
             return end
         return far if fits(far) else None
+
+
+class _Line(_Walk):
+    """A straight line in the linear model, with exact choice probabilities. It needs no solve."""
+
+    def __init__(self, mode: Mode, direction: np.ndarray, effect: np.ndarray) -> None:
+        """`effect` is that of one standard deviation on the logged states' log policy."""
+        super().__init__(mode, direction, direction)
+        self._effect, self._logged = effect, mode.linear.model.visits > 0
+        self._other_curvature = max(
+            1 - np.vdot(mode.linear.information[self._logged], effect**2), 0
+        )
+
+    def advance(self, distance: float) -> float:
+        peak, model = self._mode.best, self._mode.linear.model
+        logits = peak.solution.log_policy[self._logged] + distance * self._effect
+        _, excess = softmax(logits, model.process.available[self._logged])
+        drop = float(model.visits[self._logged] @ excess + self._other_curvature * distance**2 / 2)
+        self.visited[distance] = peak._replace(
+            coefficients=peak.coefficients + distance * self._direction,
+            log_posterior=peak.log_posterior - drop,
+        )
+        return drop
+
+    def far_out(self) -> None:
+        return None
 
 
 def _quantile_path(peak: Candidate, below: _Walk, above: _Walk) -> np.ndarray:

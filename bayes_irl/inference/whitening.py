@@ -12,6 +12,7 @@ import numpy as np
 import scipy.linalg
 from numpyro import distributions as dist
 
+from bayes_irl.inference.categories import Strengths
 from bayes_irl.inference.linearised import Linearised, WithResidual, linearise
 from bayes_irl.inference.mixture import Mixture
 from bayes_irl.inference.numpyro_model import Inputs
@@ -44,6 +45,8 @@ class Whitening(NamedTuple):
     following: "Following | None"
     fixed: "Fixed | None"
     anchor: Anchor | None
+    strengths: list[Strengths]  # of each categorical variable
+    spread_range: np.ndarray  # (2, variables) one standard deviation below and above the median
 
 
 class Following(NamedTuple):
@@ -100,6 +103,10 @@ def make_whitening(mixture: Mixture, inputs: Inputs) -> Whitening:
             model.process.policy_system(linear.centre).solve(average(linear.centre, offsets)),
             _drift(linear, mixture),
         )
+    strengths, spread_range, categories = [], np.zeros((2, 0)), model.priors.categories
+    if categories is not None and (density := mixture.spread_density) is not None:
+        strengths = Strengths.each(categories, model.priors.coefficients.root, coefficients, root)
+        spread_range = np.array([categories.quantile(density, score) for score in (-1, 1)])
     return Whitening(
         linear.scales,
         centres,
@@ -116,6 +123,8 @@ def make_whitening(mixture: Mixture, inputs: Inputs) -> Whitening:
         following,
         fixed,
         _anchor(mixture, inputs),
+        strengths,
+        spread_range,
     )
 
 

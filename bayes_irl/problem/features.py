@@ -1,6 +1,6 @@
 """Reward features, aligned with a problem's states and actions."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,10 +24,20 @@ from bayes_irl.problem.table import Table, header_key
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """K named features. `values` is (S, A, K), and 0 where an action is unavailable."""
+    """K named features. `values` is (S, A, K), and 0 where an action is unavailable.
+
+    `variable` (K,) numbers the categorical variable that each is an indicator of, or is -1.
+    """
 
     names: pd.Index
     values: np.ndarray
+    variable: np.ndarray | None = None
+
+
+class Indicator(str):
+    """A feature's name that remembers its `variable`, even if that has no name of its own."""
+
+    variable: Hashable
 
 
 def align_features(features: Any, mdp: DecisionProblem) -> Features:
@@ -57,12 +67,33 @@ def align_features(features: Any, mdp: DecisionProblem) -> Features:
             f"column for each feature, not {type(features).__name__}. Read a file with "
             "`read_features(path)`."
         )
-    names = distinct_labels(list(features), "features").to_flat_index()
+    plain = [str(name) if isinstance(name, Indicator) else name for name in features]
+    names = distinct_labels(plain, "features").to_flat_index()
     check_size(mdp.available.size * len(names), "array entries", "features", "Use fewer features.")
     values = np.empty((*shape, len(names)))
     for position, (name, feature) in enumerate(features.items()):
         values[:, :, position] = mdp.pair_array(feature, f"{source}feature {show(name)}")
-    return Features(names, values)
+    return Features(names, values, _variables(list(features), values))
+
+
+def _variables(names: list[Hashable], values: np.ndarray) -> np.ndarray | None:
+    """Indicators come from `indicator_features`, or are exclusive flags called "variable=...".
+
+    A lone indicator is left out: any symmetric prior treats its two categories alike.
+    """
+    members: dict[Hashable, list[int]] = {}
+    for position, name in enumerate(names):
+        if isinstance(name, Indicator):
+            members.setdefault(name.variable, []).append(position)
+        elif isinstance(name, str) and "=" in name:
+            members.setdefault(name.partition("=")[0], []).append(position)
+    variable = np.full(len(names), -1)
+    for group in members.values():
+        flags = values[..., group]
+        made = isinstance(names[group[0]], Indicator)
+        if len(group) > 1 and (made or (np.isin(flags, (0, 1)).all() and flags.sum(2).max() <= 1)):
+            variable[group] = variable.max() + 1
+    return variable if (variable >= 0).any() else None
 
 
 def _keyed_columns(table: Table, mdp: DecisionProblem) -> dict[Any, pd.Series]:
@@ -94,7 +125,8 @@ def indicator_features(categories: Any, base: Any = None) -> dict[str, pd.Series
 
     `categories` is a Series labelled by state, by action or by both, or a sequence with an entry
     for each state. `base` defaults to the first category in sorted order. One is always left out,
-    because together they add up to a constant, which choices cannot identify.
+    because together they add up to a constant, which choices cannot identify. By default a fit
+    gives them a prior that treats all the categories alike, so no contrast depends on the base.
 
     >>> terrain = pd.Series({"a": "grass", "b": "mud", "c": "road"}, name="terrain")
     >>> features = indicator_features(terrain, base="road")
@@ -108,9 +140,12 @@ def indicator_features(categories: Any, base: Any = None) -> dict[str, pd.Series
     check_size(len(codes) * len(levels), "array entries", "categories", "Use fewer categories.")
     left_out = 0 if base is None else locate(as_index([base]), levels, "category", "base")[0]
     prefix = "" if series.name is None else f"{series.name}="
-    features = {}
+    features: dict[str, pd.Series] = {}
+    variable = object() if series.name is None else str(series.name)
     for code, level in enumerate(levels):
         if code != left_out:
             flags = np.where(codes < 0, np.nan, codes == code)
-            features[f"{prefix}{level}"] = pd.Series(flags, series.index) if is_labelled else flags
+            name = Indicator(f"{prefix}{level}")
+            name.variable = variable
+            features[name] = pd.Series(flags, series.index) if is_labelled else flags
     return features

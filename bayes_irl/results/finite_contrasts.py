@@ -42,7 +42,9 @@ class FiniteContrasts(Contrasts):
         if np.any(weights[found.unbounded_above | found.unbounded_below]):
             # A contrast can cancel the open direction, as between two actions that are both chosen.
             drift = np.ptp(mixture.shape.paths @ weights, axis=1).max(initial=0)
-            if drift > 0.5 * np.sqrt(prior_variance):
+            span = mixture.shape.open_span
+            separated = span is not None and np.linalg.norm(span @ weights) > 1e-4 * size
+            if separated or drift > 0.5 * np.sqrt(prior_variance):
                 return contrasts.ONE_SIDED
         variance = np.sum((weights @ mixture.heaviest.coefficient_root) ** 2)
         return contrasts.WEAK if variance > MOSTLY_PRIOR * prior_variance else contrasts.PINNED

@@ -76,6 +76,9 @@ def with_wider_prior(model: Model, which: str, factor: float) -> Model:
         return replace(model, priors=replace(priors, scales=(state, action)))
     prior = getattr(priors, which)
     wider = replace(prior, root=prior.root / factor)
+    if which == "coefficients" and (old := priors.categories) is not None:
+        new = replace(old, widths=factor * old.widths, spreads=factor * old.spreads)
+        priors = replace(priors, categories=new)
     return replace(model, priors=replace(priors, **{which: wider}))
 
 

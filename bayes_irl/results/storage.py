@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayes_irl.inference.categories import Categories
 from bayes_irl.inference.mixture import Component, Mixture
 from bayes_irl.inference.model import Draws, Model
 from bayes_irl.inference.priors import GaussianPrior, Priors, ScalePrior
@@ -69,6 +70,7 @@ def save_fitted(fitted: Fitted, path: Any) -> None:
             "potential": record(priors.potential),
             "scales": [record(scale, "distribution") for scale in priors.scales],
             "weights": priors.weights,
+            "categories": priors.categories and record(priors.categories),
         },
         "closed_form": record(mixture, "model")
         | {
@@ -92,9 +94,10 @@ def restore_fitted(contents: dict[str, Any], kind: type[DecisionProblem]) -> Fit
     saved = contents["priors"]
     state, action = (ScalePrior(**scale) for scale in saved["scales"])
     gaussians = GaussianPrior(**saved["coefficients"]), GaussianPrior(**saved["potential"])
+    categories = saved.get("categories") and Categories(**saved["categories"])
     model = Model(
         Process.of(problem),
-        priors=Priors(*gaussians, (state, action), saved["weights"]),
+        priors=Priors(*gaussians, (state, action), saved["weights"], categories),
         uncertainty=problem.uncertainty if problem.discount > 0 else None,
         **contents["model"],
     )

@@ -65,7 +65,9 @@ def find_trouble(fitted: Fitted) -> list[str]:
             "The closed form did not converge, so its means and bands may be wrong. "
             'Use `method="nuts"`, or narrower priors.'
         )
-    elif result.shape.open_ends.any() or not result.shape.complete:
+    elif not result.shape.complete or (
+        result.shape.open_ends.any() and not result.shape.is_gaussian
+    ):
         trouble.append(
             "The posterior is far from Gaussian, so the closed form's bands are rough. "
             'For exact ones use `method="nuts"`.'
@@ -106,6 +108,10 @@ def _about_coefficients(fitted: Fitted) -> list[str]:
     prior = fitted.model.priors.coefficients
     mean = fitted.band("coefficients").mean / fitted.problem.temperature
     distance = np.abs(mean - prior.mean) / np.linalg.norm(prior.covariance_root(), axis=1)
+    if (categories := fitted.model.priors.categories) is not None:
+        # A learnt spread grows to fit, so only its own prior can hold the categories back.
+        strain = np.append(categories.spreads / categories.widths, 0)[categories.variable]
+        distance = np.where(categories.variable < 0, distance, strain)
     return about_coefficients(identify(fitted), fitted.feature_names, distance)
 
 
@@ -137,7 +143,7 @@ def about_coefficients(found: Identification, names: pd.Index, distance: np.ndar
             "is holding the estimate back. Widen `coefficient_prior`.",
         ),
     ]
-    return [text.format(listing(names[mask], 20)) for mask, text in findings if mask.any()]
+    return [text.format(listing(names[mask], len(names))) for mask, text in findings if mask.any()]
 
 
 def _some_rewards(samples: Samples) -> np.ndarray:

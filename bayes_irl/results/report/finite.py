@@ -91,7 +91,11 @@ def subtitle(
 def _settings(fitted: Fitted) -> dict[str, str]:
     lines, prior = facts(fitted), fitted.model.priors.coefficients
     # The printed form gives only the range of widths that differ.
-    if " to " in prior.description and len(prior.mean) <= estimates.MOST_ROWS:
+    if (
+        " to " in prior.description
+        and fitted.model.priors.categories is None
+        and len(prior.mean) <= estimates.MOST_ROWS
+    ):
         both = fitted.problem.temperature * np.array([prior.mean, 1 / prior.root.diagonal()])
         lines["Coefficient prior"] = "; ".join(
             f"{quoted(name)} Normal({mean:.4g}, {sd:.4g})"
