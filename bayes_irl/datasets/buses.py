@@ -11,6 +11,7 @@ import pandas as pd
 
 from bayes_irl.errors import InputError
 from bayes_irl.front.mdp import MDP
+from bayes_irl.problem.checking import type_checked
 from bayes_irl.problem.demonstrations import Demonstrations
 
 SOURCE = (
@@ -30,6 +31,7 @@ MILES_PER_STATE = 5000
 ACTIONS = ["keep", "replace"]
 
 
+@type_checked
 @dataclass(frozen=True, eq=False)
 class BusEngines:
     """The inputs of a fit, and the monthly `panel` behind them.
@@ -45,6 +47,7 @@ class BusEngines:
     panel: pd.DataFrame
 
 
+@type_checked
 def bus_engines(groups: int | Iterable[int] = (4,), discount: float = 0.9999) -> BusEngines:
     """Rust's bus groups 1 to 4, with his model of 90 states of 5,000 miles.
 

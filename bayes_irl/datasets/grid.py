@@ -1,7 +1,6 @@
 """A simulated slippery grid whose true reward is known."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,9 @@ from scipy import sparse
 
 from bayes_irl.errors import InputError
 from bayes_irl.front.mdp import MDP
+from bayes_irl.problem.argument_types import ArrayLike
 from bayes_irl.problem.arguments import random_generator, require_count
+from bayes_irl.problem.checking import type_checked
 from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.problem.limits import check_size
 from bayes_irl.problem.transitions import real_array
@@ -33,6 +34,7 @@ TERRAINS = {
 CELLS_PER_PATCH = 4
 
 
+@type_checked
 @dataclass(frozen=True, eq=False)
 class Gridworld:
     """The inputs of a fit, and the truth behind them.
@@ -50,6 +52,7 @@ class Gridworld:
     terrain: pd.Series
 
 
+@type_checked
 def gridworld(
     size: int = 10,
     *,
@@ -60,7 +63,7 @@ def gridworld(
     slip: float = 0.2,
     state_residual: float = 0.0,
     action_residual: float = 0.0,
-    coefficients: Any = None,
+    coefficients: ArrayLike | None = None,
     seed: int = 0,
 ) -> Gridworld:
     """A soft-optimal walker on a `size` by `size` grid of terrain patches.

@@ -1,6 +1,5 @@
 """The arguments of `counterfactual`, checked and turned into one change of problem and reward."""
 
-from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
@@ -9,7 +8,6 @@ import pandas as pd
 
 from bayes_irl.decisions.questions import Change, Embedding
 from bayes_irl.errors import InputError
-from bayes_irl.front.arguments import require_mdp
 from bayes_irl.problem.display import counted
 from bayes_irl.problem.features import align_features
 from bayes_irl.problem.labels import as_index, listing, match, nearest, show
@@ -18,7 +16,7 @@ from bayes_irl.results.fitted import Fitted
 
 
 def changed_problem(fitted: DecisionProblem, mdp: Any, discount: Any, available: Any) -> Embedding:
-    problem = fitted if mdp is None else require_mdp(mdp)
+    problem = fitted if mdp is None else mdp
     replaced = {} if discount is None else {"discount": discount}
     if available is not None:
         flags = _filled(available, problem, "available", problem.available)
@@ -133,11 +131,6 @@ def _find(wanted: pd.Index, names: pd.Index, argument: str) -> np.ndarray:
 def _by_feature(given: Any, names: pd.Index, argument: str) -> dict[int, float]:
     if given is None:
         return {}
-    if not isinstance(given, Mapping | pd.Series):
-        raise InputError(
-            f'`{argument}` must map features to numbers, as in {{"cost": 2.0}}, but it is a '
-            f"{type(given).__name__}."
-        )
     for name, number in given.items():
         if not (isinstance(number, Real) and np.isfinite(float(number))):
             raise InputError(f"`{argument}`: {show(name)} needs a finite number, not {number!r}.")

@@ -1,29 +1,32 @@
 """Single calls for choices that have no future: choice tables and pairwise comparisons."""
 
-from __future__ import annotations
-
-from collections.abc import Hashable
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Annotated, Any
 
+from bayes_irl.front.fit import fit
 from bayes_irl.front.mdp import MDP
+from bayes_irl.front.posterior import Posterior
 from bayes_irl.front.tables import FileOptions, frame_or_file
+from bayes_irl.problem.argument_types import Column, Columns, FilePath, Frame, Label
+from bayes_irl.problem.checking import KeywordsOf, type_checked
 from bayes_irl.problem.choices import OneShot, choice_table, comparison_table
-from bayes_irl.problem.table import Columns, Table, as_list
+from bayes_irl.problem.table import Table, as_list
 
-if TYPE_CHECKING:
-    from bayes_irl.front.posterior import Posterior
+type FitKeywords = Annotated[Any, KeywordsOf(fit, FileOptions, but=("demos", "mdp"))]
 
 
+@type_checked
 def fit_choices(
-    frame: Any,
+    frame: Frame | FilePath,
     occasion: Columns = "occasion",
-    alternative: Any = "alternative",
-    chosen: Any = "chosen",
-    features: Columns = None,
+    alternative: Column = "alternative",
+    chosen: Column = "chosen",
+    features: Columns | None = None,
     *,
-    base: Any = None,
-    **keywords: Any,
+    base: Mapping | Label | None = None,
+    temperature: float = 1.0,
+    **keywords: FitKeywords,
 ) -> Posterior:
     """Fit a conditional logit to a table, or a file, with a row for each alternative on offer.
 
@@ -44,20 +47,24 @@ def fit_choices(
     named = [*as_list(occasion), alternative, chosen, *as_list(features)]
     frame = frame_or_file(frame, named, FileOptions.pop_from(keywords))
     table = Table(frame, "the choice table")
-    return _fit(choice_table(table, occasion, alternative, chosen, features, base), keywords)
+    return _fit(
+        choice_table(table, occasion, alternative, chosen, features, base), temperature, keywords
+    )
 
 
+@type_checked
 def fit_comparisons(
-    frame: Any,
-    first: Any = "winner",
-    second: Any = "loser",
+    frame: Frame | FilePath,
+    first: Column = "winner",
+    second: Column = "loser",
     *,
-    wins: Columns = None,
-    winner: Any = None,
-    features: Any = None,
-    base: Any = None,
-    advantage: Hashable = False,
-    **keywords: Any,
+    wins: Columns | None = None,
+    winner: Column | None = None,
+    features: Frame | FilePath | None = None,
+    base: Mapping | Label | None = None,
+    advantage: bool | Column = False,
+    temperature: float = 1.0,
+    **keywords: FitKeywords,
 ) -> Posterior:
     """Fit a Bradley-Terry model to a table, or a file, with a row for each pair compared.
 
@@ -81,16 +88,14 @@ def fit_comparisons(
     features = frame_or_file(features, ["item"], replace(options, sheet=None))
     table = Table(frame, "the comparisons")
     problem = comparison_table(table, first, second, wins, winner, features, base, advantage)
-    return _fit(problem, keywords)
+    return _fit(problem, temperature, keywords)
 
 
-def _fit(problem: OneShot, keywords: dict[str, Any]) -> Posterior:
-    from bayes_irl.front.fit import fit
-
+def _fit(problem: OneShot, temperature: float, keywords: dict[str, Any]) -> Posterior:
     mdp = MDP(
         problem.transitions(),
         discount=0,
-        temperature=keywords.pop("temperature", 1.0),
+        temperature=temperature,
         states=problem.states,
         actions=problem.actions,
         available=problem.available,

@@ -1,8 +1,7 @@
 """What a fit over continuous states returns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
-from os import PathLike
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import pandas as pd
@@ -17,8 +16,10 @@ from bayes_irl.front.examining import TITLE
 from bayes_irl.front.posterior import Posterior
 from bayes_irl.front.refitting import Refitting
 from bayes_irl.front.slicing import Slicing
+from bayes_irl.problem.argument_types import FilePath, ReportSection, Several, States
+from bayes_irl.problem.checking import type_checked
 from bayes_irl.problem.continuous import ContinuousMDP
-from bayes_irl.problem.demonstrations import Demonstrations, require_demonstrations
+from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.problem.labels import listing
 from bayes_irl.results.continuous import ContinuousFit
 from bayes_irl.results.continuous_checks import MOST_ROWS, ContinuousChecks
@@ -33,9 +34,8 @@ from bayes_irl.results.slices import SAMPLE_ROWS
 if TYPE_CHECKING:
     import xarray as xr
 
-    from bayes_irl.results.report.page import Section
 
-
+@type_checked
 class ContinuousPosterior(Slicing, Refitting, Posterior):  # type: ignore[misc]
     """The posterior from `fit` with a `ContinuousMDP`. It can be read at any states.
 
@@ -103,7 +103,7 @@ class ContinuousPosterior(Slicing, Refitting, Posterior):  # type: ignore[misc]
         return continuous_least_squares(self.mle_policy, self.mdp, self._features, self._weights, 0)
 
     def summary(
-        self, name: str = "coefficients", prob: float = 0.9, *, states: Any = None
+        self, name: str = "coefficients", prob: float = 0.9, *, states: States | None = None
     ) -> pd.DataFrame:
         """As `Posterior.summary`, at `states`: an array (n, d) or a table with the state columns.
 
@@ -117,7 +117,7 @@ class ContinuousPosterior(Slicing, Refitting, Posterior):  # type: ignore[misc]
         """The draws as ArviZ data, at up to 200 of the logged states."""
         return self._fit.tree(None)
 
-    def draws_at(self, states: Any) -> "xr.DataTree":
+    def draws_at(self, states: States) -> "xr.DataTree":
         """The draws as ArviZ data, at `states`: an array (n, d) or a table."""
         return self._fit.tree(states)
 
@@ -127,26 +127,26 @@ class ContinuousPosterior(Slicing, Refitting, Posterior):  # type: ignore[misc]
 
     def compare_scores(self, demos: Demonstrations) -> pd.DataFrame:
         """`score` on held-out `demos`, beside that of the MLE policy and of uniform choice."""
-        return self._fit.score_log(demos, has_episodes(require_demonstrations(demos))).table()
+        return self._fit.score_log(demos, has_episodes(demos)).table()
 
     def export(
         self,
-        path: str | PathLike,
+        path: FilePath,
         name: str = "coefficients",
         prob: float = 0.9,
         *,
-        states: Any = None,
+        states: States | None = None,
     ) -> None:
         """Write a `summary` as CSV. A label that looks like a formula gets a leading apostrophe."""
         write_csv(self.summary(name, prob, states=states), path)
 
     def report(  # type: ignore[override]
         self,
-        path: str | PathLike,
+        path: FilePath,
         *,
         title: str = TITLE,
         sensitivity: Sensitivity | None = None,
-        sections: Sequence["Section"] = (),
+        sections: Several | ReportSection = (),
     ) -> None:
         """Write the findings, slices, maps and checks as one self-contained HTML file.
 
@@ -161,7 +161,7 @@ class ContinuousPosterior(Slicing, Refitting, Posterior):  # type: ignore[misc]
         by_data = self._contrasts.set_by_data()
         write_report(path, self._checks, by_data, self._facts(), self.trouble, title, more)
 
-    def save(self, path: str | PathLike) -> None:
+    def save(self, path: FilePath) -> None:
         """Write everything, the log included, to one netCDF file that `load` reads back.
 
         Of your Python functions it holds only the values at the default states: see `load`.

@@ -1,25 +1,27 @@
 """Algorithm 1 for continuous states: fit a policy, then find its least-squares reward."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayes_irl.errors import FitWarning, InputError
+from bayes_irl.errors import FitWarning, InputError, warn
 from bayes_irl.inference.continuous.design import Design, evaluate
 from bayes_irl.inference.continuous.least_squares import shape_policy
 from bayes_irl.inference.continuous.model import estimate_dynamics, weight_function
 from bayes_irl.inference.continuous.policy import SoftmaxPolicy, fit_softmax
 from bayes_irl.inference.continuous.selection import choose_basis
 from bayes_irl.numerics.basis import Basis
+from bayes_irl.problem.argument_types import States
+from bayes_irl.problem.checking import type_checked
 from bayes_irl.problem.continuous import ContinuousMDP, state_array
 from bayes_irl.problem.continuous_log import ContinuousLog
 from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.problem.labels import listing
 
 
+@type_checked
 @dataclass(frozen=True, eq=False)
 class ContinuousPolicy:
     """A fitted policy. Call it on states (n, d), or a table of them, for probabilities (n, A)."""
@@ -29,13 +31,14 @@ class ContinuousPolicy:
     columns: pd.Index
     actions: pd.Index
 
-    def __call__(self, states: Any) -> np.ndarray:
+    def __call__(self, states: States) -> np.ndarray:
         return self.softmax.probabilities(state_array(states, self.columns))
 
     def __repr__(self) -> str:
         return f"ContinuousPolicy(from {listing(self.columns)} to {listing(self.actions)})"
 
 
+@type_checked
 @dataclass(frozen=True, eq=False, repr=False)
 class ContinuousReward:
     """A least-squares reward, in the reward's units. `coefficients` (K,) are the features'."""
@@ -53,13 +56,13 @@ class ContinuousReward:
         """The weights that the reward and the potential give the basis functions."""
         return self._reward, self._potential
 
-    def reward(self, states: Any) -> np.ndarray:
+    def reward(self, states: States) -> np.ndarray:
         """The reward (n, A) at states (n, d). It is 0 at terminal ones."""
         states = state_array(states, self._columns)
         live = ~self._mdp.is_terminal(states)
         return evaluate(self._basis, self._reward[None], states)[..., 0] * live[:, None]
 
-    def potential(self, states: Any) -> np.ndarray:
+    def potential(self, states: States) -> np.ndarray:
         """The potential (n,) at states (n, d). It is 0 at terminal ones."""
         states = state_array(states, self._columns)
         return self._basis(states) @ self._potential * ~self._mdp.is_terminal(states)
@@ -78,7 +81,7 @@ def fit_continuous_policy(
     )
     if not softmax.converged:
         message = "The policy fit did not converge. The choices may be all but deterministic."
-        warnings.warn(message, FitWarning, stacklevel=3)
+        warn(message, FitWarning)
     return ContinuousPolicy(softmax, demos, log.columns, mdp.actions)
 
 

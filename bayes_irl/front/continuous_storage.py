@@ -115,14 +115,10 @@ def _problem(contents: dict[str, Any], terminal: Any, simulator: Any, basis: Any
     }
     given = {"terminal": terminal, "simulator": simulator, "basis": basis}
     given = {name: function for name, function in given.items() if function is not None}
-    for name, function in given.items():
+    for name in given:
         if not callable(saved[name]):
             raise InputError(
                 f"`{name}`: the saved fit was made with no such function. Leave it out."
-            )
-        if not callable(function):
-            raise InputError(
-                f"`{name}` must be the function that was fitted, not {show(function)}."
             )
     mdp = ContinuousMDP(**contents["problem"], **saved | given)
     for name, function in (("terminal", mdp.is_terminal), ("basis", basis)):

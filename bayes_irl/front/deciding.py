@@ -1,15 +1,24 @@
 """The part of `Posterior` that asks "what if?" and "can we do better?"."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
 from bayes_irl.decisions.improvement import default_regularization, improve
 from bayes_irl.decisions.questions import Evaluation
-from bayes_irl.errors import FitWarning, InputError
+from bayes_irl.errors import FitWarning, InputError, warn
 from bayes_irl.front.changes import changed_problem, read_change
+from bayes_irl.problem.argument_types import (
+    ByFeature,
+    FeatureSet,
+    Flags,
+    Labels,
+    PolicyLike,
+    Values,
+)
 from bayes_irl.problem.arguments import require_count
+from bayes_irl.problem.checking import type_checked
+from bayes_irl.problem.mdp import DecisionProblem
 from bayes_irl.problem.simulation import start_probabilities
 from bayes_irl.results.decisions import Counterfactual, Improvement, PolicyValue
 from bayes_irl.results.fitted import Fitted
@@ -20,21 +29,22 @@ FEWEST_DEFAULT_DRAWS = 200
 FEWEST_DRAWS = 19  # whose least and greatest are a 90% band
 
 
+@type_checked
 class Deciding:
     _fitted: Fitted
 
     def counterfactual(
         self,
-        mdp: Any = None,
-        reward_change: Any = None,
+        mdp: DecisionProblem | None = None,
+        reward_change: Values | None = None,
         *,
-        coefficients: Any = None,
-        coefficient_change: Any = None,
+        coefficients: ByFeature | None = None,
+        coefficient_change: ByFeature | None = None,
         discount: float | None = None,
-        available: Any = None,
-        features: Any = None,
-        new_reward: Any = None,
-        initial: Any = None,
+        available: Flags | None = None,
+        features: FeatureSet | None = None,
+        new_reward: Values | None = None,
+        initial: Labels | Values | None = None,
         draws: int | None = None,
     ) -> Counterfactual:
         """How the same decision maker would behave in a changed world. Changes can be combined.
@@ -78,7 +88,11 @@ class Deciding:
         return Counterfactual(fitted, change, words, n_draws)
 
     def value(
-        self, policy: Any = None, *, initial: Any = None, draws: int | None = None
+        self,
+        policy: PolicyLike | None = None,
+        *,
+        initial: Labels | Values | None = None,
+        draws: int | None = None,
     ) -> PolicyValue:
         """The discounted reward that a policy (S, A) earns. None is the logged behaviour.
 
@@ -95,7 +109,12 @@ class Deciding:
         return PolicyValue(self._fitted, evaluation, self._draws_to_solve(draws))
 
     def compare_policies(
-        self, policy: Any, baseline: Any = None, *, initial: Any = None, draws: int | None = None
+        self,
+        policy: PolicyLike,
+        baseline: PolicyLike | None = None,
+        *,
+        initial: Labels | Values | None = None,
+        draws: int | None = None,
     ) -> PolicyValue:
         """How much more `policy` earns than `baseline`. Each is (S, A), or None for the log's.
 
@@ -118,7 +137,7 @@ class Deciding:
         regularization: float | None = None,
         max_ratio: float | None = None,
         entropy: bool = False,
-        initial: Any = None,
+        initial: Labels | Values | None = None,
         draws: int | None = None,
     ) -> Improvement:
         """A policy that earns more of the inferred reward and keeps near the log, by PRO-RL.
@@ -143,8 +162,6 @@ class Deciding:
         """
         fitted, n_draws = self._fitted, self._draws_to_solve(draws)
         problem, counts, start = fitted.problem, fitted.model.counts, self._start(initial)
-        if not isinstance(entropy, bool | np.bool_):
-            raise InputError(f"`entropy` must be True or False, not {entropy!r}.")
         if not counts.any():
             raise InputError(
                 "`improve_policy` keeps to what a log covers, and this posterior has no log. Use "
@@ -166,7 +183,7 @@ class Deciding:
             max_ratio=max_ratio,
         )
         for trouble in better.trouble:
-            warnings.warn(trouble, FitWarning, stacklevel=2)
+            warn(trouble, FitWarning)
         return better
 
     def _start(self, initial: Any) -> np.ndarray:

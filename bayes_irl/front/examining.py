@@ -1,17 +1,26 @@
 """The part of `Posterior` that checks, plots and reports on a fit."""
 
-import os
-from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from bayes_irl.errors import InputError
 from bayes_irl.inference.evidence import log_evidence, why_no_evidence
+from bayes_irl.problem.argument_types import (
+    FilePath,
+    Label,
+    Labels,
+    Numbers,
+    ReportSection,
+    Several,
+    States,
+    Weights,
+)
 from bayes_irl.problem.arguments import require_count
-from bayes_irl.problem.demonstrations import Demonstrations, require_demonstrations
+from bayes_irl.problem.checking import type_checked
+from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.results import scores
 from bayes_irl.results.checks import Checks
 from bayes_irl.results.contrasts import Contrasts
@@ -27,11 +36,11 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
 
-    from bayes_irl.results.report.page import Section
 
 TITLE = "The reward behind the choices"
 
 
+@type_checked
 class Examining:
     """Checks, contrasts, plots and the report.
 
@@ -79,7 +88,7 @@ class Examining:
         Scores are in nats per choice. `difference` is from the posterior's, and the standard
         errors treat episodes as independent, or choices if there is only one episode.
         """
-        return scores.score_log(self._fitted, require_demonstrations(demos)).table()
+        return scores.score_log(self._fitted, demos).table()
 
     def cross_validate(self, folds: int = 5, seed: int = 0) -> pd.DataFrame:
         """The table of `compare_scores`, with each fold of episodes predicted from the others.
@@ -107,7 +116,7 @@ class Examining:
         return log_evidence(self._fitted.result.approximation)
 
     def sensitivity(
-        self, discounts: Any = None, prior_widths: Any = WIDTHS, prob: float = 0.9
+        self, discounts: Numbers | None = None, prior_widths: Numbers = WIDTHS, prob: float = 0.9
     ) -> Sensitivity:
         """Refit at other `discounts`, and with each prior stretched by each of `prior_widths`.
 
@@ -124,7 +133,7 @@ class Examining:
         require_count(seed, "seed", 0)
         return prior_tree(self._fitted, draws, seed)
 
-    def contrast(self, weights: Any, of: str = "coefficients", prob: float = 0.9) -> pd.Series:
+    def contrast(self, weights: Weights, of: str = "coefficients", prob: float = 0.9) -> pd.Series:
         """A weighted sum `of` the "coefficients", the "reward" or the "policy", with its band.
 
         `weights` maps features, or else (state, action) pairs, to numbers, or is an array (K,) or
@@ -134,7 +143,7 @@ class Examining:
         """
         return self._contrasts.contrast(weights, of, prob)
 
-    def ratio(self, numerator: Any, denominator: Any, prob: float = 0.9) -> pd.Series:
+    def ratio(self, numerator: Weights, denominator: Weights, prob: float = 0.9) -> pd.Series:
         """The median and band of a ratio of coefficients, such as a willingness to pay.
 
         Each argument is a feature's name, or weights as in `contrast`.
@@ -142,7 +151,12 @@ class Examining:
         return self._contrasts.ratio(numerator, denominator, prob)
 
     def probability(
-        self, first: Any, second: Any, state: Any = None, of: str | None = None, prob: float = 0.9
+        self,
+        first: Label,
+        second: Label,
+        state: Label | States | None = None,
+        of: str | None = None,
+        prob: float = 0.9,
     ) -> pd.Series:
         """The `probability` that one feature beats another, and the `contrast` between them.
 
@@ -152,7 +166,12 @@ class Examining:
         return self._contrasts.probability(first, second, state, of, prob)
 
     def plot_reward(
-        self, actions: Any = None, states: Any = None, *, order: str = "auto", prob: float = 0.9
+        self,
+        actions: Labels | None = None,
+        states: Labels | None = None,
+        *,
+        order: str = "auto",
+        prob: float = 0.9,
     ) -> "Figure":
         """The reward's band along the `states`, with its floor drawn apart, a panel an action.
 
@@ -165,7 +184,12 @@ class Examining:
         return canvas.show(bands.reward_panels(self._fitted, prob, actions, states, order))
 
     def plot_policy(
-        self, actions: Any = None, states: Any = None, *, order: str = "auto", prob: float = 0.9
+        self,
+        actions: Labels | None = None,
+        states: Labels | None = None,
+        *,
+        order: str = "auto",
+        prob: float = 0.9,
     ) -> "Figure":
         """As `plot_reward`, for the policy, with the MLE policy and the observed frequencies."""
         from bayes_irl.results.plots import bands, canvas
@@ -174,7 +198,7 @@ class Examining:
         band = self._fitted.band("policy", prob)
         return canvas.show(bands.policy_panels(self._fitted, band, prob, actions, states, order))
 
-    def plot_map(self, name: str = "reward", action: Any = None) -> "Figure":
+    def plot_map(self, name: str = "reward", action: Label | None = None) -> "Figure":
         """The mean and sd of a summary over the states' coordinates, for one `action`.
 
         It defaults to the most chosen, and the "potential" needs none.
@@ -195,29 +219,25 @@ class Examining:
         from bayes_irl.results.plots import canvas, comparisons
 
         check_request("reward", prob)
-        if not isinstance(other, Examining | None):
-            raise InputError(f"`other` must be a Posterior, but it is a {type(other).__name__}.")
         mine = self._fitted
         theirs = closed_form_of(mine) if other is None else other._fitted
         if not np.array_equal(mine.model.features, theirs.model.features):
             raise InputError("The two fits must have the same states, actions and features.")
         return canvas.show(comparisons.engine_panels(mine, theirs, prob))
 
-    def export(
-        self, path: str | os.PathLike, name: str = "coefficients", prob: float = 0.9
-    ) -> None:
+    def export(self, path: FilePath, name: str = "coefficients", prob: float = 0.9) -> None:
         """Write a `summary` as CSV. A label that looks like a formula gets a leading apostrophe."""
         write_csv(summarise(self._fitted, name, prob), path)
 
     def report(
         self,
-        path: str | os.PathLike,
+        path: FilePath,
         *,
         title: str = TITLE,
         sensitivity: Sensitivity | None = None,
         counterfactual: Counterfactual | None = None,
         improvement: Improvement | None = None,
-        sections: Sequence["Section"] = (),
+        sections: Several | ReportSection = (),
     ) -> None:
         """Write the findings, plots and checks as one self-contained HTML file.
 

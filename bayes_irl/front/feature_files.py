@@ -1,26 +1,27 @@
 """Reading features from a file."""
 
-import warnings
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from bayes_irl.errors import InputError
+from bayes_irl.errors import InputError, warn
 from bayes_irl.front.tables import FileOptions, read_table
+from bayes_irl.problem.argument_types import Columns, FilePath
 from bayes_irl.problem.cells import holds_numbers
+from bayes_irl.problem.checking import type_checked
 from bayes_irl.problem.features import indicator_features
 from bayes_irl.problem.labels import listing, show
-from bayes_irl.problem.table import Columns, Table, as_list, header_key
+from bayes_irl.problem.table import Table, as_list, header_key
 
 
+@type_checked
 def read_features(
-    path: str | Path,
-    state: Columns = None,
-    action: Columns = None,
+    path: FilePath,
+    state: Columns | None = None,
+    action: Columns | None = None,
     *,
-    columns: Columns = None,
+    columns: Columns | None = None,
     categorical: Mapping[Any, Any] | None = None,
     sheet: str | None = None,
     decimal: str | None = None,
@@ -44,7 +45,7 @@ def read_features(
 
 
 def features_in_file(
-    path: str | Path,
+    path: FilePath,
     log: Mapping[str, Any],
     options: FileOptions,
     state: Columns = None,
@@ -104,9 +105,8 @@ def _key_index(table: Table, keys: dict[str, list[pd.Series]]) -> pd.Index:
 def _holds_numbers(table: Table, name: str) -> bool:
     if holds_numbers(table.column(name, "features")):
         return True
-    warnings.warn(
+    warn(
         f"{table.source}: column {show(name)} holds no numbers, so it is not a feature. To use it, "
-        "name it in `categorical`; to leave it out quietly, list the others in `columns`.",
-        stacklevel=2,
+        "name it in `categorical`; to leave it out quietly, list the others in `columns`."
     )
     return False

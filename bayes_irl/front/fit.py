@@ -1,11 +1,10 @@
 """From a log, or a known policy, to a posterior over rewards."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
-from bayes_irl.errors import FitWarning, InputError
+from bayes_irl.errors import FitWarning, InputError, warn
 from bayes_irl.front.arguments import check_engine, require_mdp
 from bayes_irl.front.continuous_fit import fit_continuous
 from bayes_irl.front.policy import log_of_policy
@@ -14,6 +13,8 @@ from bayes_irl.inference.engines import run_engine
 from bayes_irl.inference.model import Model, resolve_priors
 from bayes_irl.inference.priors import Residual
 from bayes_irl.numerics.process import Process
+from bayes_irl.problem.argument_types import ArrayLike, Distribution, FeatureSet, PolicyLike
+from bayes_irl.problem.checking import type_checked
 from bayes_irl.problem.continuous import ContinuousMDP
 from bayes_irl.problem.demonstrations import Demonstrations, require_demonstrations
 from bayes_irl.problem.features import Features, align_features
@@ -23,15 +24,16 @@ from bayes_irl.results.fitted import Fitted
 LEARNT = Residual()
 
 
+@type_checked
 def fit(
     demos: Demonstrations,
     mdp: DecisionProblem | ContinuousMDP,
-    features: Any = None,
+    features: FeatureSet | None = None,
     *,
     method: str = "closed_form",
     residual: Residual | None = LEARNT,
-    coefficient_prior: Any = None,
-    potential_prior: Any = None,
+    coefficient_prior: Distribution | None = None,
+    potential_prior: Distribution | None = None,
     draws: int = 1000,
     chains: int = 4,
     seed: int = 0,
@@ -71,15 +73,16 @@ def fit(
     return announced(Posterior(Fitted(mdp, demos, aligned.names, result, progress)))
 
 
+@type_checked
 def condition_on_policy(
-    policy: Any,
+    policy: PolicyLike,
     mdp: DecisionProblem,
-    features: Any = None,
+    features: FeatureSet | None = None,
     *,
     method: str = "closed_form",
     residual: Residual | None = LEARNT,
-    coefficient_prior: Any = None,
-    potential_prior: Any = None,
+    coefficient_prior: Distribution | None = None,
+    potential_prior: Distribution | None = None,
     draws: int = 1000,
     chains: int = 4,
     seed: int = 0,
@@ -112,15 +115,16 @@ def condition_on_policy(
     return announced(Posterior(Fitted(mdp, None, aligned.names, result, progress)))
 
 
+@type_checked
 def numpyro_model(
     demos: Demonstrations,
     mdp: DecisionProblem,
-    features: Any = None,
+    features: FeatureSet | None = None,
     *,
     residual: Residual | None = LEARNT,
-    coefficient_prior: Any = None,
-    potential_prior: Any = None,
-    coefficients: Any = None,
+    coefficient_prior: Distribution | None = None,
+    potential_prior: Distribution | None = None,
+    coefficients: ArrayLike | None = None,
 ) -> None:
     """The model behind `fit`, to run under any NumPyro inference or to call from your own model.
 
@@ -182,5 +186,5 @@ def build_model(
 def announced(posterior: Posterior) -> Posterior:
     """Warn the caller of the public function of each trouble."""
     for trouble in posterior.trouble:
-        warnings.warn(trouble, FitWarning, stacklevel=3)
+        warn(trouble, FitWarning)
     return posterior

@@ -1,16 +1,18 @@
 """Read a saved posterior."""
 
 from collections.abc import Callable, Mapping
-from os import PathLike
 
 from bayes_irl.errors import InputError
 from bayes_irl.front.continuous import ContinuousPosterior
 from bayes_irl.front.mdp import MDP
 from bayes_irl.front.posterior import Posterior
+from bayes_irl.problem.argument_types import FilePath
+from bayes_irl.problem.checking import type_checked
 
 
+@type_checked
 def load(
-    path: str | PathLike,
+    path: FilePath,
     *,
     features: Mapping | None = None,
     terminal: Callable | None = None,

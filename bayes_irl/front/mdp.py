@@ -1,8 +1,7 @@
 """The MDP that users build, solve and simulate."""
 
 from dataclasses import dataclass
-from numbers import Real
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 
@@ -11,7 +10,20 @@ from bayes_irl.front.readers import read_transitions
 from bayes_irl.front.tables import FileOptions
 from bayes_irl.numerics.bellman import solve_bellman
 from bayes_irl.numerics.process import Process
-from bayes_irl.problem.demonstrations import Demonstrations, require_demonstrations
+from bayes_irl.problem.argument_types import (
+    Column,
+    Columns,
+    Environment,
+    FilePath,
+    Frame,
+    Labels,
+    PolicyLike,
+    Seed,
+    Transitions,
+    Values,
+)
+from bayes_irl.problem.checking import KeywordsOf, type_checked
+from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.problem.dynamics_table import read_moves
 from bayes_irl.problem.ends import (
     count_outcomes,
@@ -26,7 +38,10 @@ from bayes_irl.problem.labels import show
 from bayes_irl.problem.mdp import DecisionProblem, available_mask, terminal_mask
 from bayes_irl.problem.simulation import simulate_log
 from bayes_irl.problem.support import check_within_support, logged_labels, read_support
-from bayes_irl.problem.table import Columns, Table, as_list
+from bayes_irl.problem.table import Table, as_list
+
+type MDPKeywords = Annotated[Any, KeywordsOf(DecisionProblem, but=("transitions",))]
+type TableKeywords = Annotated[Any, KeywordsOf(DecisionProblem, FileOptions, but=("transitions",))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +55,7 @@ class Solution:
     value: np.ndarray
 
 
+@type_checked
 class MDP(DecisionProblem):
     """A finite decision problem without its reward.
 
@@ -63,14 +79,19 @@ class MDP(DecisionProblem):
     Demonstrations(50 choices in 10 episodes, 2 states, 2 actions)
     """
 
-    def solve(self, reward: Any) -> Solution:
+    def solve(self, reward: Values) -> Solution:
         """The soft-optimal solution for a reward: (S, A), (S,), or labelled."""
         scaled = self.pair_array(reward, "reward") / self.temperature
         solution = solve_bellman(Process.of(self), scaled)
         return Solution(solution.policy, self.temperature * solution.value)
 
     def simulate(
-        self, policy: Any, episodes: int, steps: int, seed: Any = 0, initial: Any = None
+        self,
+        policy: PolicyLike,
+        episodes: int,
+        steps: int,
+        seed: Seed = 0,
+        initial: Labels | Values | None = None,
     ) -> Demonstrations:
         """Draw episodes of at most `steps` choices from a policy (S, A).
 
@@ -82,14 +103,14 @@ class MDP(DecisionProblem):
     @classmethod
     def from_table(
         cls,
-        frame: Any,
+        frame: Frame | FilePath,
         discount: float,
         *,
         state: Columns = "state",
         action: Columns = "action",
         next_state: Columns = "next_state",
-        probability: Any = "probability",
-        **keywords: Any,
+        probability: Column = "probability",
+        **keywords: TableKeywords,
     ) -> Self:
         """Dynamics from a frame or file with a row for each move. Takes `MDP`'s other keywords.
 
@@ -117,7 +138,7 @@ class MDP(DecisionProblem):
             raise InputError(str(error).replace("transitions:", f"{table.source}:", 1)) from None
 
     @classmethod
-    def from_gymnasium(cls, env: Any, discount: float, **keywords: Any) -> Self:
+    def from_gymnasium(cls, env: Environment, discount: float, **keywords: MDPKeywords) -> Self:
         """A tabular Gymnasium environment, with its own state and action numbers.
 
         The states where its episodes end become terminal. If an episode can end on entering a
@@ -137,8 +158,8 @@ class MDP(DecisionProblem):
         discount: float,
         *,
         prior: float | None = None,
-        support: Any = None,
-        **keywords: Any,
+        support: Transitions | Frame | FilePath | DecisionProblem | None = None,
+        **keywords: TableKeywords,
     ) -> Self:
         """Dynamics from a log, with their uncertainty, which `fit` carries into the bands.
 
@@ -155,8 +176,7 @@ class MDP(DecisionProblem):
         >>> MDP.estimate(Demonstrations(frame, step="step"), discount=0.9)
         MDP(2 states, 1 action, discount 0.9, temperature 1, estimated dynamics)
         """
-        require_demonstrations(demos)
-        if prior is not None and not (isinstance(prior, Real) and 0 < prior < np.inf):
+        if prior is not None and not 0 < prior < np.inf:
             raise InputError(f"prior must be a positive number of moves, not {show(prior)}.")
         keywords = {name: value for name, value in keywords.items() if value is not None}
         if isinstance(support, DecisionProblem):

@@ -2,7 +2,6 @@
 
 import re
 import tomllib
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_irl import datasets
-from bayes_irl.errors import InputError
+from bayes_irl.errors import InputError, warn
 from bayes_irl.front.feature_files import features_in_file
 from bayes_irl.front.mdp import MDP
 from bayes_irl.front.model_continuous import read_continuous
@@ -126,10 +125,9 @@ def _without_unlisted_pairs(mdp: MDP, demos: Demonstrations, rows: pd.Index, pat
     closed = mdp.available & ~listed & listed.any(axis=1)[:, None] & (demos.counts(mdp) == 0)
     if not (closed.any() and rows.nlevels == mdp.states.nlevels + mdp.actions.nlevels):
         return mdp
-    warnings.warn(
+    warn(
         f"Taking {counted(closed.sum(), 'pair')} to be unavailable, such as "
-        f"{mdp.describe_pair(closed.argmax())}: {path} has no row for it, and nor has the log.",
-        stacklevel=4,
+        f"{mdp.describe_pair(closed.argmax())}: {path} has no row for it, and nor has the log."
     )
     return mdp.replace(available=mdp.available & ~closed)
 

@@ -1,14 +1,13 @@
 """The two steps of the IRL paper's Algorithm 1: fit a policy, then find its reward."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from bayes_irl.errors import InputError
-from bayes_irl.front.arguments import require_mdp
 from bayes_irl.front.continuous_policy import (
     ContinuousPolicy,
     ContinuousReward,
@@ -18,13 +17,16 @@ from bayes_irl.front.continuous_policy import (
 from bayes_irl.inference.least_squares import Projection
 from bayes_irl.inference.policy import FLOOR, PENALTY, linear_policy, tabular_policy
 from bayes_irl.numerics.process import Process
+from bayes_irl.problem.argument_types import FeatureSet, PolicyLike, Values
+from bayes_irl.problem.checking import type_checked
 from bayes_irl.problem.continuous import ContinuousMDP
-from bayes_irl.problem.demonstrations import Demonstrations, require_demonstrations
+from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.problem.features import align_features
 from bayes_irl.problem.labels import listing
 from bayes_irl.problem.mdp import DecisionProblem
 
 
+@type_checked
 @dataclass(frozen=True, eq=False)
 class Policy:
     """A fitted policy. `np.asarray` gives its `probabilities` (S, A), 0 at terminal states.
@@ -59,10 +61,11 @@ class LeastSquaresReward:
     feature_names: pd.Index
 
 
+@type_checked
 def fit_policy(
     demos: Demonstrations,
     mdp: DecisionProblem | ContinuousMDP,
-    features: Any = None,
+    features: FeatureSet | None = None,
     *,
     penalty: float = PENALTY,
     floor: float | None = None,
@@ -86,8 +89,8 @@ def fit_policy(
         floor = FLOOR if features is None else 0.0
     _require_at_least_zero(penalty, "penalty")
     _require_at_least_zero(floor, "floor")
-    continuous = isinstance(mdp, ContinuousMDP)
-    if floor * (mdp.n_actions if continuous else require_mdp(mdp).available.sum(axis=1).max()) > 1:
+    most = mdp.n_actions if isinstance(mdp, ContinuousMDP) else mdp.available.sum(axis=1).max()
+    if floor * most > 1:
         raise InputError(f"`floor` is {floor:g}, so the probabilities would sum to more than 1.")
     if isinstance(mdp, ContinuousMDP):
         if features is not None or penalty != PENALTY:
@@ -96,7 +99,7 @@ def fit_policy(
                 "Leave out `features` and `penalty`."
             )
         return fit_continuous_policy(demos, mdp, floor)
-    counts = require_demonstrations(demos).counts(mdp)
+    counts = demos.counts(mdp)
     if features is None:
         return Policy(
             tabular_policy(counts, mdp.available, penalty, floor), mdp.states, mdp.actions
@@ -117,11 +120,12 @@ def fit_policy(
     return Policy(policy, mdp.states, mdp.actions, pd.Series(coefficients, list(columns)))
 
 
+@type_checked
 def least_squares_reward(
-    policy: Any,
+    policy: PolicyLike | ContinuousPolicy,
     mdp: DecisionProblem | ContinuousMDP,
-    features: Any = None,
-    weights: Any = None,
+    features: FeatureSet | None = None,
+    weights: Values | Callable | None = None,
     ridge: float = 0.0,
 ) -> LeastSquaresReward | ContinuousReward:
     """Of all the rewards that make `policy` (S, A) soft-optimal, the nearest to the features.
@@ -139,9 +143,9 @@ def least_squares_reward(
     _require_at_least_zero(ridge, "ridge")
     if isinstance(mdp, ContinuousMDP):
         return continuous_least_squares(policy, mdp, features, weights, ridge)
-    log_policy = log_of_policy(policy, require_mdp(mdp))
+    log_policy = log_of_policy(policy, mdp)
     aligned = align_features(features, mdp)
-    weights = mdp.pair_array(1.0 if weights is None else weights, "weights")
+    weights = mdp.pair_array(1.0 if weights is None else cast(Values, weights), "weights")
     if (weights < 0).any():
         raise InputError(f"`weights` is negative at {mdp.describe_pair(np.argmin(weights))}.")
     weightless = ~weights.any(axis=1) & ~mdp.is_terminal
@@ -159,6 +163,6 @@ def log_of_policy(policy: Any, mdp: DecisionProblem) -> np.ndarray:
     return np.log(np.where(mdp.available, mdp.policy_array(policy, "policy", positive=True), 1))
 
 
-def _require_at_least_zero(value: Any, name: str) -> None:
-    if not (isinstance(value, Real) and 0 <= float(value) < np.inf):
+def _require_at_least_zero(value: float, name: str) -> None:
+    if not 0 <= value < np.inf:
         raise InputError(f"`{name}` must be a finite number that is 0 or more, not {value!r}.")

@@ -1,7 +1,6 @@
 """What a fit returns."""
 
 from functools import cached_property
-from os import PathLike
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +9,8 @@ import pandas as pd
 from bayes_irl.front.deciding import Deciding
 from bayes_irl.front.examining import Examining
 from bayes_irl.front.policy import LeastSquaresReward
+from bayes_irl.problem.argument_types import FilePath
+from bayes_irl.problem.checking import type_checked
 from bayes_irl.problem.demonstrations import Demonstrations, require_demonstrations
 from bayes_irl.problem.features import Features
 from bayes_irl.problem.mdp import DecisionProblem
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
+@type_checked
 class Posterior(Examining, Deciding):
     """A posterior over rewards, from `fit` or `condition_on_policy`. Print it for an overview.
 
@@ -94,7 +96,7 @@ class Posterior(Examining, Deciding):
         policy = self._fitted.band("policy").mean[counts > 0]
         return float(counts[counts > 0] @ np.log(np.maximum(policy, 1e-300)) / counts.sum())
 
-    def save(self, path: str | PathLike) -> None:
+    def save(self, path: FilePath) -> None:
         """Write everything, the log included, to one netCDF file that `load` reads back.
 
         If writing fails, a file that was there before is left whole.

@@ -1,22 +1,35 @@
 """PRO-RL on a table of transitions, under the user's labels."""
 
-import warnings
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayes_irl.decisions.pro_rl import Rows, Solution, solve_pro_rl
-from bayes_irl.errors import FitWarning, InputError
+from bayes_irl.errors import FitWarning, InputError, warn
 from bayes_irl.front import pro_rl_inputs as inputs
 from bayes_irl.front.readers import read_transitions
 from bayes_irl.front.tables import FileOptions
+from bayes_irl.problem.argument_types import (
+    ArrayLike,
+    Column,
+    Columns,
+    FeatureSet,
+    FilePath,
+    Flags,
+    Frame,
+    Labels,
+    PolicyLike,
+    Regularizer,
+    Several,
+)
+from bayes_irl.problem.checking import type_checked
 from bayes_irl.problem.dynamics_table import table_labels
 from bayes_irl.problem.labels import distinct_labels, listing, locate
-from bayes_irl.problem.table import Columns, Table, as_list, stack
+from bayes_irl.problem.table import Table, as_list, stack
 
 
+@type_checked
 @dataclass(frozen=True, eq=False, repr=False)
 class ProRLResult(Solution):
     """A policy from logs. The arrays' rows follow `states`, and their columns `actions`."""
@@ -64,31 +77,32 @@ class ProRLResult(Solution):
         )
 
 
+@type_checked
 def pro_rl(
-    frame: Any,
-    initial_states: Any,
+    frame: Frame | FilePath,
+    initial_states: Labels | Frame,
     discount: float,
     *,
     regularization: float,
     max_ratio: float | None = None,
-    behaviour: Any = None,
-    terminal: Any = None,
-    available: Any = None,
+    behaviour: PolicyLike | None = None,
+    terminal: Labels | None = None,
+    available: Flags | None = None,
     min_ratio: float | None = None,
-    regularizer: Any = None,
-    value_features: Any = None,
-    ratio_features: Any = None,
+    regularizer: Regularizer | None = None,
+    value_features: FeatureSet | ArrayLike | None = None,
+    ratio_features: FeatureSet | ArrayLike | None = None,
     cloning_share: float = 0.2,
     seed: int = 0,
     tolerance: float = 1e-6,
     max_iterations: int = 20_000,
-    states: Any = None,
-    actions: Any = None,
+    states: Several | None = None,
+    actions: Several | None = None,
     state: Columns = "state",
     action: Columns = "action",
-    reward: Any = "reward",
+    reward: Column = "reward",
     next_state: Columns = "next_state",
-    count: Any = None,
+    count: Column | None = None,
     sheet: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
@@ -209,4 +223,4 @@ def _warn_of_thin_cover(solution: Solution, rows: Rows, states: pd.Index) -> Non
         )
     else:
         return
-    warnings.warn(message, FitWarning, stacklevel=3)
+    warn(message, FitWarning)

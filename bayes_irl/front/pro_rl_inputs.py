@@ -1,6 +1,5 @@
 """The arguments of `pro_rl`, checked and put in the order of the labels."""
 
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from bayes_irl.decisions.pro_rl import Regularizer, Rows
-from bayes_irl.errors import FitWarning, InputError
+from bayes_irl.errors import FitWarning, InputError, warn
 from bayes_irl.problem.alignment import align
 from bayes_irl.problem.features import align_features
 from bayes_irl.problem.labels import as_index, factorize, listing, match, show
@@ -74,11 +73,10 @@ def with_initial(states: pd.Index, first: pd.Index) -> pd.Index:
             f"initial_states holds {listing(new, 3)}, unlike the log's states {listing(states, 3)}."
             " List the first state of each episode, or pass a dict of states to probabilities."
         )
-    warnings.warn(
+    warn(
         f"The log never mentions the initial states {listing(new)}, so they count as uncovered. "
         "Correct them, or list them in `states`.",
         FitWarning,
-        stacklevel=3,
     )
     return factorize([part for _, part in states.append(new).to_frame().items()])[1]
 

@@ -1,33 +1,35 @@
 """Reading a log from a file."""
 
-from collections.abc import Hashable
+from collections.abc import Mapping
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 from bayes_irl.front.parquet import count_rows, is_parquet, scan_parquet
 from bayes_irl.front.tables import FileOptions, frame_or_file, read_table, reading
+from bayes_irl.problem.argument_types import Column, Columns, Duration, FilePath
 from bayes_irl.problem.arguments import as_path
+from bayes_irl.problem.checking import type_checked
 from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.problem.log import LogColumns, encode
-from bayes_irl.problem.table import Columns, Table, as_list
+from bayes_irl.problem.table import Table, as_list
 
 # A Parquet log with more rows is reduced to counts without being loaded.
 MOST_ROWS_LOADED = 2_000_000
 
 
+@type_checked
 def read_demonstrations(
-    path: str | Path,
+    path: FilePath,
     state: Columns = "state",
     action: Columns = "action",
-    episode: Columns = None,
-    step: Any = None,
-    next_state: Columns = None,
-    count: Any = None,
+    episode: Columns | None = None,
+    step: Columns | None = None,
+    next_state: Columns | None = None,
+    count: Column | None = None,
     *,
-    bins: Any = None,
-    step_size: Any = None,
-    terminated: Hashable = None,
+    bins: Mapping | None = None,
+    step_size: Duration | None = None,
+    terminated: Column | None = None,
     sheet: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,

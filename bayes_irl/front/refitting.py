@@ -1,13 +1,16 @@
 """The part of `ContinuousPosterior` that fits it again, to test it."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from bayes_irl.errors import InputError
+from bayes_irl.front.examining import Examining
+from bayes_irl.problem.argument_types import Numbers
 from bayes_irl.problem.arguments import require_count
+from bayes_irl.problem.checking import type_checked
 from bayes_irl.problem.continuous import ContinuousMDP
 from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.results.continuous import ContinuousFit
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+@type_checked
 class Refitting:
     """Each refit is a whole new `fit` in closed form. A loaded posterior cannot make one."""
 
@@ -39,7 +43,7 @@ class Refitting:
         return table
 
     def sensitivity(
-        self, discounts: Any = None, prior_widths: Any = WIDTHS, prob: float = 0.9
+        self, discounts: Numbers | None = None, prior_widths: Numbers = WIDTHS, prob: float = 0.9
     ) -> Sensitivity:
         """As `Posterior.sensitivity`, with a held-out score in place of the log evidence.
 
@@ -48,7 +52,7 @@ class Refitting:
         """
         return continuous_sensitivity(self._fit, self._refits, discounts, prior_widths, prob)
 
-    def plot_engines(self, other: Any = None, prob: float = 0.9) -> "Figure":
+    def plot_engines(self, other: Examining | None = None, prob: float = 0.9) -> "Figure":
         """The closed form against NUTS. Without `other`, a NUTS fit is refitted in closed form."""
         from bayes_irl.results.plots import canvas, comparisons
 

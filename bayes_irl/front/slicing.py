@@ -1,8 +1,13 @@
 """The part of `ContinuousPosterior` that plots it, along lines and over planes."""
 
+from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+import pandas as pd
+
+from bayes_irl.problem.argument_types import ArrayLike, Columns, Label, Labels
+from bayes_irl.problem.checking import type_checked
 from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.results.continuous import ContinuousFit
 from bayes_irl.results.slices import Slicer
@@ -12,6 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+@type_checked
 class Slicing:
     """`along` names the state columns that vary, by default the first, and `at` holds the others.
 
@@ -37,11 +43,11 @@ class Slicing:
 
     def plot_reward(
         self,
-        actions: Any = None,
+        actions: Labels | None = None,
         *,
-        along: Any = None,
-        at: Any = None,
-        between: Any = None,
+        along: Columns | None = None,
+        at: Mapping | pd.Series | None = None,
+        between: ArrayLike | None = None,
         prob: float = 0.9,
         name: str = "reward",
     ) -> "Figure":
@@ -58,11 +64,11 @@ class Slicing:
 
     def plot_policy(
         self,
-        actions: Any = None,
+        actions: Labels | None = None,
         *,
-        along: Any = None,
-        at: Any = None,
-        between: Any = None,
+        along: Columns | None = None,
+        at: Mapping | pd.Series | None = None,
+        between: ArrayLike | None = None,
         prob: float = 0.9,
     ) -> "Figure":
         """As `plot_reward`, for the policy, with the MLE policy."""
@@ -73,14 +79,19 @@ class Slicing:
         return canvas.show(panels)
 
     def plot_map(
-        self, name: str = "reward", action: Any = None, *, along: Any = None, at: Any = None
+        self,
+        name: str = "reward",
+        action: Label | None = None,
+        *,
+        along: Columns | None = None,
+        at: Mapping | pd.Series | None = None,
     ) -> "Figure":
         """The mean and sd of a summary over two columns, by default for the most chosen action."""
         from bayes_irl.results.plots import canvas, slices
 
         return canvas.show(slices.plane_panels(self._slicer, name, action, along, at))
 
-    def plot_coverage(self, *, along: Any = None) -> "Figure":
+    def plot_coverage(self, *, along: Columns | None = None) -> "Figure":
         """How many choices were logged along one column, or over two."""
         from bayes_irl.results.plots import canvas, slices
 

@@ -8,7 +8,6 @@ import json
 import lzma
 import os
 import re
-import warnings
 import zlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,7 +19,7 @@ from typing import Any, Self
 import pandas as pd
 from pyarrow import ArrowException
 
-from bayes_irl.errors import InputError
+from bayes_irl.errors import InputError, warn
 from bayes_irl.front.parquet import is_parquet, load_parquet
 from bayes_irl.problem.arguments import as_path
 from bayes_irl.problem.cells import INVISIBLE, tidy
@@ -207,7 +206,7 @@ def _under_header(cells: pd.DataFrame, path: Path) -> pd.DataFrame:
     repeats = pd.concat([grid[position] == name for position, name in header.items()], axis=1)
     grid = grid[grid.notna().any(axis=1) & ~repeats.all(axis=1)]
     if len(grid) and _is_totals_row(grid):
-        warnings.warn(f"{path}, row {grid.index[-1]} is a row of totals: left out.", stacklevel=4)
+        warn(f"{path}, row {grid.index[-1]} is a row of totals: left out.")
         grid = grid.iloc[:-1]
     overflow = grid.loc[:, header.index.max() + 1 :].notna().any(axis=1)
     if overflow.any():

@@ -172,7 +172,7 @@ def resolve_priors(
     residual = checked_residual(residual, len(features.names))
     weights = np.ones(available.shape)
     if residual.weights is not None:
-        weights = np.where(available, problem.pair_array(residual.weights, "weights"), 1.0)
+        weights = np.where(available, problem.pair_array(residual.weights, "weights"), 1.0)  # type: ignore[arg-type]
         if (weights <= 0).any():
             pair = np.argmin(weights)
             raise InputError(

@@ -1,5 +1,6 @@
 """Priors, from the user's NumPyro distributions to plain arrays at temperature 1."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Literal, Self
@@ -11,12 +12,15 @@ from scipy import sparse
 from bayes_irl.errors import InputError
 from bayes_irl.inference.categories import Categories
 from bayes_irl.numerics.levels import ENDING, Levels
+from bayes_irl.problem.argument_types import Distribution, Values
+from bayes_irl.problem.checking import type_checked
 
 # A feature's typical difference may be worth about this many temperatures.
 COEFFICIENT_WIDTH = 10.0
 SCALE_GRID = np.geomspace(1e-6, 1e4, 8_001)
 
 
+@type_checked
 @dataclass(frozen=True)
 class Residual:
     """The part of the reward that the features leave unexplained.
@@ -30,9 +34,9 @@ class Residual:
     Residual(state=0.0, action=1.0, weights=None)
     """
 
-    state: float | Literal["learnt"] | Any = "learnt"
-    action: float | Literal["learnt"] | Any = "learnt"
-    weights: Any = None
+    state: float | Literal["learnt"] | Distribution = "learnt"
+    action: float | Literal["learnt"] | Distribution = "learnt"
+    weights: Values | Callable | None = None
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from bayes_irl.errors import InputError
+from bayes_irl.problem.argument_types import Columns
 from bayes_irl.problem.cells import holds_numbers
 from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.problem.features import indicator_features
@@ -22,7 +23,7 @@ from bayes_irl.problem.labels import (
 )
 from bayes_irl.problem.limits import check_size
 from bayes_irl.problem.log import Log, no_choices
-from bayes_irl.problem.table import Columns, Table, as_list, header_key, stack
+from bayes_irl.problem.table import Table, as_list, header_key, stack
 
 
 class OneShot(NamedTuple):

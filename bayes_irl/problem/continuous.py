@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bayes_irl.errors import InputError
+from bayes_irl.problem.argument_types import Several
+from bayes_irl.problem.checking import type_checked
 from bayes_irl.problem.labels import distinct_labels, listing, show
 from bayes_irl.problem.mdp import check_discount_and_temperature
 from bayes_irl.problem.transitions import real_array
@@ -19,6 +21,7 @@ MOST_FEATURE_COLUMNS = 400  # features times actions
 StateFunction = Callable[[np.ndarray], np.ndarray]
 
 
+@type_checked
 class ContinuousMDP:
     """A problem with states in R^d and a finite set of actions. It takes the place of `MDP`.
 
@@ -37,7 +40,7 @@ class ContinuousMDP:
 
     def __init__(
         self,
-        actions: Any,
+        actions: int | Several,
         discount: float,
         temperature: float = 1.0,
         simulator: Callable[..., Any] | None = None,
@@ -56,10 +59,7 @@ class ContinuousMDP:
                 f"actions: there are {self.n_actions:,}, but continuous states allow from 2 to "
                 f"{MOST_ACTIONS}. List every action that was open, and group those that are alike."
             )
-        for name, function in (("simulator", simulator), ("terminal", terminal)):
-            if function is not None and not callable(function):
-                raise InputError(f"{name} must be a function of the states, not {show(function)}.")
-        if not (callable(basis) or (isinstance(basis, str) and basis in BASES)):
+        if not (callable(basis) or basis in BASES):
             raise InputError(
                 f"basis must be one of {listing(BASES)} or a function, not {show(basis)}."
             )
@@ -96,7 +96,7 @@ class ContinuousMDP:
         ended = checked(ended, states, "simulator (its second result)", [(count,)]) != 0
         return after, ended | self.is_terminal(after)
 
-    def pair_function(self, function: Any, name: str) -> StateFunction:
+    def pair_function(self, function: StateFunction, name: str) -> StateFunction:
         """A user's function of the states, made to return finite values (n, A)."""
         if not callable(function):
             raise InputError(
@@ -114,7 +114,7 @@ class ContinuousMDP:
 
         return evaluate
 
-    def feature_function(self, features: Any) -> tuple[pd.Index, StateFunction]:
+    def feature_function(self, features: Mapping | None) -> tuple[pd.Index, StateFunction]:
         """The features' names, and one function from states (n, d) to all of them (n, A, K)."""
         if not isinstance(features, Mapping | None):
             raise InputError(

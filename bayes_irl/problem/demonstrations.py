@@ -1,25 +1,30 @@
 """A log of states and actions."""
 
-import warnings
-from collections.abc import Hashable
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayes_irl.errors import InputError
+from bayes_irl.errors import InputError, warn
+from bayes_irl.problem.argument_types import Column, Columns, Duration, Frame, MinariDataset
 from bayes_irl.problem.arguments import random_generator
+from bayes_irl.problem.checking import KeywordsOf, type_checked
 from bayes_irl.problem.display import counted, facts_html
 from bayes_irl.problem.environments import minari_frame
 from bayes_irl.problem.labels import listing, match, show, unknown_label
 from bayes_irl.problem.log import Log, LogColumns, encode
 from bayes_irl.problem.log_frame import frame_columns, log_frame
 from bayes_irl.problem.mdp import DecisionProblem
-from bayes_irl.problem.table import Columns, Table, is_lazy
+from bayes_irl.problem.table import Table, is_lazy
+
+_SET_BY_MINARI = ("frame", "state", "action", "episode", "step", "terminated")
+type MinariKeywords = Annotated[Any, KeywordsOf(Demonstrations, but=_SET_BY_MINARI)]
 
 
+@type_checked
 class Demonstrations:
     """Logged choices, from a pandas, Polars, Arrow, DuckDB or Dask frame, in any row order.
 
@@ -44,17 +49,17 @@ class Demonstrations:
 
     def __init__(
         self,
-        frame: Any,
+        frame: Frame,
         state: Columns = "state",
         action: Columns = "action",
-        episode: Columns = None,
-        step: Any = None,
-        next_state: Columns = None,
-        count: Any = None,
+        episode: Columns | None = None,
+        step: Columns | None = None,
+        next_state: Columns | None = None,
+        count: Column | None = None,
         *,
-        bins: Any = None,
-        step_size: Any = None,
-        terminated: Hashable = None,
+        bins: Mapping | None = None,
+        step_size: Duration | None = None,
+        terminated: Column | None = None,
     ) -> None:
         columns = LogColumns(
             state, action, episode, step, next_state, count, bins, step_size, terminated
@@ -78,7 +83,7 @@ class Demonstrations:
         return self._log
 
     @classmethod
-    def from_minari(cls, dataset: Any, **keywords: Any) -> Self:
+    def from_minari(cls, dataset: MinariDataset | str, **keywords: MinariKeywords) -> Self:
         """The episodes of a Minari data set with discrete actions, or of the local one so named.
 
         An observation of several parts gives the state columns `state_0`, `state_1` and so on.
@@ -197,7 +202,7 @@ class Demonstrations:
             raise InputError(f"{log.source} does not show where any choice led. {remedy}")
         if is_ordered and moves < (weights.sum() - (self.n_episodes or 0)) / 2:
             message = f"{log.source} shows where only {moves:,.0f} of {len(self):,} choices led."
-            warnings.warn(f"{message} {remedy}", stacklevel=3)
+            warn(f"{message} {remedy}")
 
     def transition_counts(self, states: pd.Index, actions: pd.Index) -> sparse.csr_array:
         """How often each pair led to each state, as a sparse (S*A, S) matrix.

@@ -7,10 +7,11 @@ import pandas as pd
 from scipy import sparse
 
 from bayes_irl.errors import InputError
+from bayes_irl.problem.argument_types import Columns
 from bayes_irl.problem.labels import distinct_labels, factorize, listing, merge_spellings
 from bayes_irl.problem.limits import check_size
 from bayes_irl.problem.mdp import terminal_mask
-from bayes_irl.problem.table import Columns, Table, stack
+from bayes_irl.problem.table import Table, stack
 
 
 class Moves(NamedTuple):

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bayes_irl.errors import InputError
+from bayes_irl.problem.argument_types import Label, Several
+from bayes_irl.problem.checking import type_checked
 from bayes_irl.problem.labels import (
     as_index,
     distinct_labels,
@@ -120,7 +122,8 @@ def _keyed_columns(table: Table, mdp: DecisionProblem) -> dict[Any, pd.Series]:
     }
 
 
-def indicator_features(categories: Any, base: Any = None) -> dict[str, pd.Series]:
+@type_checked
+def indicator_features(categories: Several, base: Label | None = None) -> dict[str, pd.Series]:
     """A 0/1 feature for each category but the base, against which the others are measured.
 
     `categories` is a Series labelled by state, by action or by both, or a sequence with an entry

@@ -3,7 +3,6 @@
 import difflib
 import re
 import unicodedata
-import warnings
 from collections.abc import Iterable, Sequence
 from datetime import date
 from itertools import islice
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_irl.errors import InputError
+from bayes_irl.errors import InputError, warn
 from bayes_irl.problem.slips import likely_slips
 
 # A leading zero or plus sign marks a name ("007"), not a quantity.
@@ -203,10 +202,9 @@ def merge_spellings(labels: pd.Index, uses: np.ndarray, kind: str, remedy: str =
         return labels
     for _, part in parts.items():
         for rare, common in likely_slips(pd.Series(uses).groupby(part, sort=False).sum().to_dict()):
-            warnings.warn(
+            warn(
                 f"The {kind} {show(rare)} occurs only once, and is much like {show(common)}. It is "
-                f"read as another {kind}: correct it if it is a slip.",
-                stacklevel=4,
+                f"read as another {kind}: correct it if it is a slip."
             )
     kept: dict[Any, int] = {}
     merged = []
@@ -225,7 +223,7 @@ def merge_spellings(labels: pd.Index, uses: np.ndarray, kind: str, remedy: str =
             f"It is unclear whether to read the {kind} {merged[0]}. {remedy}; "
             "if not, spell them alike."
         )
-    warnings.warn(f"Reading the {kind} {', '.join(merged[:5])}. {remedy}.", stacklevel=4)
+    warn(f"Reading the {kind} {', '.join(merged[:5])}. {remedy}.")
     return labels[np.sort(list(kept.values()))]
 
 

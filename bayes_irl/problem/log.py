@@ -1,6 +1,5 @@
 """A log as arrays of codes, in an order that the order of the user's rows cannot change."""
 
-import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -8,12 +7,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bayes_irl.errors import InputError
+from bayes_irl.errors import InputError, warn
+from bayes_irl.problem.argument_types import Columns
 from bayes_irl.problem.binning import bin_columns, check_bins
 from bayes_irl.problem.cells import is_marker
 from bayes_irl.problem.labels import factorize, in_one_case, show
 from bayes_irl.problem.steps import step_times
-from bayes_irl.problem.table import Columns, Table, as_list, stack
+from bayes_irl.problem.table import Table, as_list, stack
 
 BLANK_ACTION = "Only an episode's last row may lack an action. Fill it in, or remove the row."
 NOT_A_FLAG = "`terminated` takes true or false, or 1 or 0, for every move."
@@ -197,10 +197,9 @@ def _warn_of_markers(log: Log) -> None:
         for part in map(labels.get_level_values, range(labels.nlevels)):
             if (rows := np.append(is_marker(part), False)[codes]).any():
                 row, where = log.where(rows)
-                warnings.warn(
+                warn(
                     f"{where}: the {kind} holds {show(part[codes[row]])}, which is read as a name. "
-                    "If it stands for a missing value, fill it in or remove the row.",
-                    stacklevel=4,
+                    "If it stands for a missing value, fill it in or remove the row."
                 )
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,18 @@ from scipy import sparse
 
 from bayes_irl.errors import InputError
 from bayes_irl.problem.alignment import align
+from bayes_irl.problem.argument_types import (
+    ArrayLike,
+    Flags,
+    Frame,
+    LabelledPolicy,
+    Labels,
+    PolicyLike,
+    Several,
+    Transitions,
+    Values,
+)
+from bayes_irl.problem.checking import KeywordsOf, type_checked
 from bayes_irl.problem.display import counted, facts_html
 from bayes_irl.problem.labels import as_index, distinct_labels, listing, locate, show
 from bayes_irl.problem.transitions import (
@@ -24,7 +37,10 @@ from bayes_irl.problem.transitions import (
 if TYPE_CHECKING:
     from bayes_irl.problem.estimation import DynamicsUncertainty
 
+type MDPKeywords = Annotated[Any, KeywordsOf(DecisionProblem)]
 
+
+@type_checked
 class DecisionProblem:
     """A validated finite decision problem. `bayes_irl.MDP` describes the arguments.
 
@@ -35,15 +51,15 @@ class DecisionProblem:
 
     def __init__(
         self,
-        transitions: Any,
+        transitions: Transitions,
         discount: float,
         temperature: float = 1.0,
-        states: Any = None,
-        actions: Any = None,
-        terminal: Any = None,
-        available: Any = None,
+        states: Several | None = None,
+        actions: Several | None = None,
+        terminal: Labels | None = None,
+        available: Flags | None = None,
         *,
-        coordinates: Any = None,
+        coordinates: ArrayLike | Mapping | Frame | None = None,
     ) -> None:
         check_discount_and_temperature(discount, temperature)
         self.discount: float = float(discount)
@@ -90,12 +106,12 @@ class DecisionProblem:
         }
         return facts_html(type(self).__name__, facts)
 
-    def describe_pair(self, pair: Any) -> str:
+    def describe_pair(self, pair: int | np.integer) -> str:
         """Name the pair in row `pair`, for a message."""
         state, action = divmod(int(pair), self.n_actions)
         return f"state {show(self.states[state])}, action {show(self.actions[action])}"
 
-    def pair_array(self, value: Any, name: str) -> np.ndarray:
+    def pair_array(self, value: Values, name: str) -> np.ndarray:
         """A reward or feature as (S, A) floats, 0 where the action is unavailable.
 
         `value` is a number, an array (S,) or (S, A), or a pandas or xarray object, which is
@@ -113,15 +129,14 @@ class DecisionProblem:
             )
         return array
 
-    def policy_array(self, policy: Any, name: str, positive: bool = False) -> np.ndarray:
+    def policy_array(self, policy: PolicyLike, name: str, positive: bool = False) -> np.ndarray:
         """A policy as (S, A) probabilities, with rows of zeros at terminal states.
 
         With `positive`, a zero for an available action is refused. A fitted or improved policy
         is aligned by its own labels.
         """
-        if hasattr(policy, "labelled_policy"):
-            policy = policy.labelled_policy()
-        array = self.aligned(policy, self.actions, name)
+        given = policy.labelled_policy() if isinstance(policy, LabelledPolicy) else policy
+        array = self.aligned(given, self.actions, name)
         array[self.is_terminal[:, None] | (np.isnan(array) & ~self.available)] = 0
         faults = {
             "Probabilities must be finite and at least 0.": ~(np.isfinite(array) & (array >= 0)),
@@ -147,7 +162,7 @@ class DecisionProblem:
             )
         return array / sums[:, None]
 
-    def state_array(self, value: Any, name: str, missing: float = np.nan) -> np.ndarray:
+    def state_array(self, value: Values, name: str, missing: float = np.nan) -> np.ndarray:
         """A value for each state, terminal ones too, as (S,) floats; `missing` where left out."""
         array = self.aligned(value, pd.Index(["any"]), name)[:, 0]
         if hasattr(value, "keys"):
@@ -157,7 +172,7 @@ class DecisionProblem:
             raise InputError(f"{name} is missing or not finite at state {show(state)}.")
         return array
 
-    def on_entry(self, value: Any) -> np.ndarray:
+    def on_entry(self, value: Values) -> np.ndarray:
         """The (S, A) reward or feature that pays `value` (S,) on entering a state.
 
         This is how to reward reaching a terminal state, where nothing is earned. A mapping or
@@ -166,7 +181,7 @@ class DecisionProblem:
         expected = self.transitions @ self.state_array(value, "value", missing=0)
         return expected.reshape(self.n_states, self.n_actions)
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: MDPKeywords) -> Self:
         """A copy with some of the constructor's arguments changed."""
         arguments = {
             "transitions": self.transitions,
@@ -178,8 +193,6 @@ class DecisionProblem:
             "available": self.available | self.is_terminal[:, None],
             "coordinates": self.coordinates,
         }
-        if unknown := changes.keys() - arguments.keys():
-            raise InputError(f"replace takes {listing(arguments)}, not {listing(unknown)}.")
         changed = type(self)(**arguments | changes)  # type: ignore[arg-type]
         if "transitions" not in changes:
             changed.uncertainty = self.uncertainty
@@ -187,7 +200,7 @@ class DecisionProblem:
         return changed
 
     def aligned(
-        self, value: Any, actions: pd.Index, name: str, spare_labels: bool = False
+        self, value: Values, actions: pd.Index, name: str, spare_labels: bool = False
     ) -> np.ndarray:
         """`align` with the states, but an array may lack the extra end, which then gets 0."""
         if self.has_extra_end and not (hasattr(value, "keys") or hasattr(value, "dims")):

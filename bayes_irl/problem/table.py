@@ -3,18 +3,17 @@
 import os
 import re
 import unicodedata
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayes_irl.errors import InputError
+from bayes_irl.problem.argument_types import Columns
 from bayes_irl.problem.cells import CellReader, tidy
 from bayes_irl.problem.labels import factorize, listing, match, show, unknown_label
 from bayes_irl.problem.limits import check_size
-
-type Columns = Hashable | Sequence[Hashable]
 
 
 def as_list(columns: Any) -> list[Any]:

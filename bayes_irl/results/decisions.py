@@ -9,6 +9,7 @@ import pandas as pd
 from bayes_irl.decisions.pro_rl import Coverage, Solution
 from bayes_irl.decisions.questions import Change, Evaluation
 from bayes_irl.problem.arguments import require_count
+from bayes_irl.problem.checking import type_checked
 from bayes_irl.problem.labels import listing
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.outcomes import COUNTED, Outcomes
@@ -22,6 +23,7 @@ MOST_STRANDED = 0.05
 ZERO_UNKNOWN = "Choices need not show the reward's zero"
 
 
+@type_checked
 class Counterfactual(Outcomes):
     """Behaviour in a changed world, from `Posterior.counterfactual`. Print it for an overview.
 
@@ -71,6 +73,7 @@ class Counterfactual(Outcomes):
         return _printed(self, "Counterfactual", lines, tables)
 
 
+@type_checked
 class PolicyValue(Outcomes):
     """What a policy earns, from `Posterior.value`, or how much more, from `compare_policies`."""
 
@@ -95,6 +98,7 @@ class PolicyValue(Outcomes):
         return _printed(self, f"{title} under the posterior", lines, tables)
 
 
+@type_checked
 class Improvement(PolicyValue):
     """A policy from `Posterior.improve_policy`, compared with the logged behaviour.
 

@@ -12,6 +12,7 @@ from bayes_irl.decisions.worlds import Worlds, WorldSampler
 from bayes_irl.numerics.memory import require_memory
 from bayes_irl.numerics.progress import progress_bar
 from bayes_irl.numerics.quantiles import Marginals, StreamingMarginals
+from bayes_irl.problem.checking import type_checked
 from bayes_irl.problem.mdp import DecisionProblem
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.summaries import band_table, check_request, pair_index, state_index
@@ -22,6 +23,7 @@ MOST_HELD_VALUES = 2_000_000
 ROUND_OFF = 1e-9
 
 
+@type_checked
 class Outcomes:
     """What counterfactuals, policy values and improvements share.
 

@@ -1,6 +1,6 @@
 """Lines and planes through a continuous state space, and the logged choices around them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -130,7 +130,7 @@ class Slicer:
         state = self.typical.copy()
         if at is None:
             return state
-        given = dict(at) if isinstance(at, Mapping | pd.Series) else {None: None}
+        given = dict(at)
         if not all(isinstance(each, Real) and np.isfinite(float(each)) for each in given.values()):
             raise InputError(
                 f"`at` must map state columns to finite numbers, as in "

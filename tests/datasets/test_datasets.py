@@ -41,7 +41,7 @@ def mirror(tmp_path, monkeypatch):
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         source = f"http://127.0.0.1:{server.server_port}/"
-        monkeypatch.setitem(birl.datasets.bus_engines.__globals__, "SOURCE", source)
+        monkeypatch.setattr("bayes_irl.datasets.buses.SOURCE", source)
         monkeypatch.setattr("pooch.os_cache", lambda _: tmp_path / "cache")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.delenv("BAYES_IRL_DATA", raising=False)

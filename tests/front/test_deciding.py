@@ -293,7 +293,7 @@ def test_the_report_tells_of_the_decisions_and_keeps_labels_as_text(tmp_path):
     assert f"gains {number(better.gain['mean'], better.gain['sd'])} (90% band" in page
     assert "(6 pairs ruled out), the long-run share of “&lt;script&gt;$a_$”" in page
     assert "<script>" not in page
-    with pytest.raises(birl.InputError, match="this posterior's `improve_policy"):
+    with pytest.raises(birl.InputError, match="`improvement` must be an Improvement"):
         fit.report(tmp_path / "other.html", improvement=what_if)
 
 

@@ -34,7 +34,7 @@ OUTCOMES = [[1, 1, 1, 0], [0, 0, 0, 1], [1, 0, 1, 0], [0, 0, 0, 1]]
 
 def check_outcomes(demos):
     assert (demos.terminal.tolist(), demos.n_episodes, demos.n_choices) == (["out"], 5, 7)
-    counts = demos.outcome_counts(demos.states, demos.actions, demos.states == "out")
+    counts = demos.outcome_counts(demos.states, demos.actions, np.asarray(demos.states == "out"))
     assert counts.toarray()[:4].tolist() == OUTCOMES
 
 

@@ -180,5 +180,6 @@ def test_pairs_may_nest_a_state_of_several_parts():
     named = pd.Series(nested).rename_axis(["state", "action"])
     for value in (nested, named, named.swaplevel()):
         assert np.array_equal(mdp.pair_array(value, "reward"), world.reward)
+    assert np.array_equal(align_features({"all": nested}, mdp).values[..., 0], world.reward)
     with pytest.raises(InputError, match=r"unknown state \(9, 9\)"):
         mdp.solve(nested | {((9, 9), "up"): 1.0})

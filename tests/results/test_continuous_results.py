@@ -126,7 +126,7 @@ def test_maps_draw_the_summary_and_the_counts(posterior):
     [
         (lambda p: p.plot_reward(along="y"), "`along`: the state has no column 'y'"),
         (lambda p: p.plot_map(along="x"), "`along` must name two"),
-        (lambda p: p.plot_policy(at=[1, 2]), "`at` must map"),
+        (lambda p: p.plot_policy(at=[1, 2]), "`at` must be a dict"),
         (lambda p: p.plot_policy(between=(1, 0)), "`between` must"),
         (lambda p: p.plot_policy(between=(3, 4)), "is terminal"),
         (lambda p: p.log_evidence(), "finite MDP"),
@@ -215,7 +215,7 @@ def test_new_states_ask_for_each_function_in_turn(posterior, saved, read_once):
     [
         ({"features": {"=effort": FEATURES[SCRIPT]}}, "'=effort' is not the function"),
         ({"features": {"other": FEATURES[SCRIPT]}}, "no feature 'other'"),
-        ({"features": [1]}, "features must map names"),
+        ({"features": [1]}, "`features` must be a dict"),
         ({"terminal": lambda states: states[:, 0] > 0.9}, "`terminal` is not the function"),
         ({"basis": lambda states: states}, "`basis` is not .* shape"),
         ({"simulator": lambda states, action, rng: states}, "`simulator` is not the function"),

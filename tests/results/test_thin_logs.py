@@ -86,7 +86,7 @@ def test_least_squares_is_shown_only_where_every_action_is_well_counted(world):
     assert np.allclose(posterior.least_squares.coefficients, world.coefficients, atol=0.1)
 
 
-def test_billions_of_counted_choices_are_split_and_checked():
+def test_billions_of_counted_choices_are_split_and_reported(tmp_path):
     table = pd.DataFrame({"one": list("xxy"), "two": list("yzz"), "won": 4e9})
     table["lost"] = [2e9, 1e9, 2e9]
     posterior = birl.fit_comparisons(table, "one", "two", wins=["won", "lost"], draws=100)
@@ -96,3 +96,5 @@ def test_billions_of_counted_choices_are_split_and_checked():
     exact = -(12 * stats.entropy([2, 1]) + 5 * stats.entropy([4, 1])) / 17
     assert posterior.cross_validate(3).loc["posterior", "score"] == pytest.approx(exact)
     assert posterior.check()["passed"].all()
+    posterior.report(tmp_path / "report.html")
+    assert "17,000,000,000 choices" in (tmp_path / "report.html").read_text(encoding="utf-8")

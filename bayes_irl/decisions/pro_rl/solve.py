@@ -1,6 +1,5 @@
 """From weighted rows to a policy, its certificate and its coverage."""
 
-import warnings
 from dataclasses import dataclass, replace
 from numbers import Real
 
@@ -11,7 +10,7 @@ from bayes_irl.decisions.pro_rl.regularizer import Quadratic, Regularizer
 from bayes_irl.decisions.pro_rl.rows import Pairs, Rows
 from bayes_irl.decisions.pro_rl.saddle import Candidate, Saddle
 from bayes_irl.decisions.pro_rl.search import FIRST_RATIO_BOUND, NEGLIGIBLE, find_saddle
-from bayes_irl.errors import FitWarning, InputError
+from bayes_irl.errors import FitWarning, InputError, warn
 
 LONGEST_EPISODES = 1000  # at discount 1, as a multiple of the logged length
 
@@ -258,17 +257,15 @@ def _coverage(
 
 def _warn(gap: float, allowed: float, flow_used: float) -> None:
     if not gap <= allowed:
-        warnings.warn(
+        warn(
             f"The optimiser stopped short: its answer may be up to {gap:.2g} from the best, in "
             f"the reward's units, where the aim was {allowed:.2g}. The policy may be poor. "
             "Raise max_iterations or regularization, or lower the discount.",
             FitWarning,
-            stacklevel=4,
         )
     elif flow_used > 0.99:
-        warnings.warn(
+        warn(
             "The logs hold a loop of rewarding steps that the policy need never leave, so its "
             "return has no limit. Use a discount below 1, more regularization or a max_ratio.",
             FitWarning,
-            stacklevel=4,
         )

@@ -12,6 +12,7 @@ import jinja2
 import pandas as pd
 
 from bayes_irl.errors import InputError
+from bayes_irl.problem.checking import type_checked
 from bayes_irl.results.files import write_atomically
 from bayes_irl.results.plots.canvas import Panel, to_svg
 from bayes_irl.results.wording import label, number
@@ -21,6 +22,7 @@ PACKAGES = ("bayes-irl", "numpy", "scipy", "pandas", "jax", "numpyro", "arviz")
 MARKS = re.compile(r"`([^`]+)`|((?<!\w)'[^']*'(?!\w)|“[^”]*”|.)", re.DOTALL)
 
 
+@type_checked
 @dataclass(frozen=True)
 class Figure:
     """Each panel is a function that fills one Matplotlib Axes. They are set two to a row."""
@@ -29,6 +31,7 @@ class Figure:
     caption: str
 
 
+@type_checked
 @dataclass(frozen=True)
 class Table:
     """The index heads the rows, and floats get three digits. `prose` sets the cells flush left."""
@@ -38,6 +41,7 @@ class Table:
     prose: bool = False
 
 
+@type_checked
 @dataclass(frozen=True)
 class Section:
     """All text is plain and is escaped, except that `backticks` in a warning mark code.
