@@ -1,6 +1,7 @@
 """The posterior's marginals at temperature 1, for the result of either engine."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +22,9 @@ QUANTITIES = (
     "policy",
     "residual_scale",
 )
+# Limits on the draws behind a skewed coefficient's band, and on the values that making them takes.
+BAND_DRAWS = 50_000
+BAND_VALUES = 20_000_000
 
 
 class MarginalFinder:
@@ -33,6 +37,17 @@ class MarginalFinder:
     @cached_property
     def projection(self) -> Projection:
         return Projection(self.model.process, self.model.features, self.model.priors.weights)
+
+    @cached_property
+    def coefficient_draws(self) -> np.ndarray:
+        """For bands. The closed form's are cheap, and with few a band would depend on the order."""
+        result = self.result
+        if isinstance(result, Mixture) and result.shape.stratified:
+            count = min(
+                BAND_DRAWS, BAND_VALUES // (len(result.mode) * (len(result.shape.paths) + 4))
+            )
+            result = replace(result, n_draws=max(count, result.n_draws))
+        return result.coefficient_draws
 
     def values(self, name: str, draws: Draws) -> np.ndarray:
         """One quantity of a batch of draws, with the draws last."""
@@ -102,8 +117,9 @@ class MarginalFinder:
                     result.weights.ravel(), np.array(means), np.array(spreads), levels
                 )
         if name in ("coefficients", "residual_scale"):
-            stream = StreamingMarginals(result.n_draws, levels)
-            stream.add(result.coefficient_draws if name == "coefficients" else result.scale_draws)
+            draws = self.coefficient_draws if name == "coefficients" else result.scale_draws
+            stream = StreamingMarginals(draws.shape[-1], levels)
+            stream.add(draws)
             return stream.result()
         return None
 

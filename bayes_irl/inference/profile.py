@@ -115,7 +115,9 @@ def find_shape(mode: Mode) -> Shape:
         # A small learnt spread keeps even a one-sided coefficient narrow.
         open_ends, open_span = separation(linear)
         return shape._replace(open_ends=open_ends, open_span=open_span)
-    for alike in np.split(wide, 1 + np.flatnonzero(shares[wide[:-1]] > ALIKE * shares[wide[1:]])):
+    # Like categories share a prior, which sets their mean apart from their differences.
+    apart = (shares[wide[:-1]] > ALIKE * shares[wide[1:]]) & (categories is None)
+    for alike in np.split(wide, 1 + np.flatnonzero(apart)):
         rotation = _localising(effects[..., alike].reshape(-1, len(alike)))
         directions[alike], effects[..., alike] = (
             rotation.T @ directions[alike],

@@ -26,7 +26,7 @@ class FiniteContrasts(Contrasts):
         self.fitted = fitted
 
     def coefficient_draws(self) -> np.ndarray:
-        return self.fitted.problem.temperature * self.fitted.result.coefficient_draws
+        return self.fitted.problem.temperature * self.fitted.finder.coefficient_draws
 
     def coefficient_band(self, weights: np.ndarray, prob: float) -> Band:
         exact = _exact_band(self.fitted, weights, "coefficients", prob)

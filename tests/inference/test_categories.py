@@ -84,6 +84,24 @@ def test_names_order_and_base_change_no_comparison():
     np.testing.assert_allclose(lead(fit_games(rows, base=7), "20", "7"), expected, atol=0.005)
 
 
+def test_names_change_no_skewed_band():
+    rows = league(np.random.default_rng(2), 15, 30, 3.0)[0]
+    posterior, renamed = fit_games(rows), fit_games(np.hstack([14 - rows[:, :2], rows[:, 2:]]))
+    for item in range(14):
+        expected = lead(posterior, str(item), str(item + 1))
+        found = lead(renamed, str(14 - item), str(13 - item))
+        np.testing.assert_allclose(found, expected, atol=0.1 * expected["sd"])
+
+
+def test_items_with_identical_records_are_treated_alike():
+    names = [f"n{each}" for each in range(20)]
+    posterior = fit_games([("a", "b", 50, 50)] + [("a", name, 3, 0) for name in names])
+    bands = posterior.summary().loc[names, BAND]
+    assert np.ptp(bands.to_numpy(), axis=0).max() < 0.02 * (bands["upper"] - bands["lower"]).min()
+    warning = next(each for each in posterior.trouble if "unbounded below" in each)
+    assert all(repr(name) in warning for name in names)
+
+
 def test_the_base_changes_no_contrast_in_a_choice_table_or_a_dynamic_fit():
     rng = np.random.default_rng(2)
     table = pd.DataFrame({"occasion": np.arange(60).repeat(3), "alternative": [0, 1, 2] * 60})

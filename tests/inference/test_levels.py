@@ -117,7 +117,11 @@ def test_times_that_differ_by_occasion():
     dated = trips.assign(arrival=trips["arrival"] + UNIX + 86_400 * trips["occasion"])
     plain, moved = (birl.fit_choices(each, features="arrival") for each in (trips, dated))
     pd.testing.assert_frame_equal(moved.summary(), plain.summary())
-    np.testing.assert_allclose(moved.check()["statistic"], plain.check()["statistic"], atol=1e-6)
+    # Calibration follows a feature's own values, which only a shared constant leaves in order.
+    late = birl.fit_choices(trips.assign(arrival=trips["arrival"] + UNIX), features="arrival")
+    expected = plain.check()["statistic"]
+    np.testing.assert_allclose(late.check()["statistic"], expected, atol=1e-6)
+    assert moved.check()["statistic"]["shares"] == pytest.approx(expected["shares"])
 
 
 @pytest.mark.parametrize("actions", [2, 3, 40])
