@@ -217,7 +217,7 @@ def test_other_tables_give_their_values_in_every_form(form, in_form, monkeypatch
     assert features.values[:2, 0].tolist() == [[2.5, 1], [4, 0]]
 
     # What these two hand to `fit` is all that the table decides.
-    monkeypatch.setattr("bayes_irl.front.fit.fit", lambda *given, **keywords: given)
+    monkeypatch.setattr("bayes_irl.front.choices.fit", lambda *given, **keywords: given)
     trips = pd.DataFrame(
         {
             "occasion": [1, 1, 2, 2],
