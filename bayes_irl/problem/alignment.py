@@ -48,7 +48,10 @@ def align(
         rows, columns = np.arange(shape[0])[None, :], find(value.index, actions, "action")[:, None]
     else:
         rows, columns = find(value.index, states, "state")[:, None], np.arange(shape[1])[None, :]
-    numbers = real_array(pd.DataFrame(value).to_numpy(na_value=np.nan), name)
+    frame = pd.DataFrame(value)
+    # pandas 2 refuses NaN as the blank among whole numbers, even where there is no blank.
+    blank = {"na_value": np.nan} if frame.isna().any(axis=None) else {}
+    numbers = real_array(frame.to_numpy(**blank), name)
     rows, columns, numbers = np.broadcast_arrays(rows, columns, numbers)
     known = (rows >= 0) & (columns >= 0)
     pairs = (rows * shape[1] + columns)[known]
