@@ -52,16 +52,8 @@ def _mean_reward_and_policy(
     result: Result, problem: DecisionProblem
 ) -> tuple[np.ndarray, np.ndarray]:
     """The reward is shaped to an advantage, so that what no data can pin down plays no part."""
-    log_policy, policy, reward = np.zeros((3, *problem.available.shape))
-    potential = np.zeros(problem.n_states)
+    log_policy, policy = np.zeros((2, *problem.available.shape))
     for _, draws in result.batches():
         log_policy += draws.log_policy.sum(axis=-1)
         policy += np.exp(draws.log_policy).sum(axis=-1) * problem.available
-        reward += draws.reward.sum(axis=-1)
-        potential += draws.potential.sum(axis=-1)
-    # Under estimated dynamics the log policy also holds what the choices say of their error.
-    advantage = log_policy
-    if problem.uncertainty is None:
-        onward = (problem.transitions @ potential).reshape(reward.shape)
-        advantage = reward + problem.discount * onward - potential[:, None]
-    return problem.temperature * advantage / result.n_draws, policy / result.n_draws
+    return problem.temperature * log_policy / result.n_draws, policy / result.n_draws

@@ -40,8 +40,8 @@ class WorldSampler:
     """Streams `n_draws` worlds, `size` at a time. Every pass gives the same ones."""
 
     def __init__(self, result: Result, problem: DecisionProblem, n_draws: int, size: int) -> None:
-        if isinstance(result, Mixture) and n_draws != result.n_draws:
-            result = replace(result, n_draws=n_draws)
+        if isinstance(result, Mixture):
+            result = replace(result, n_draws=n_draws, consistent=True)
         self._result, self._problem, self._size = result, problem, size
         self._known = KnownDynamics(problem)
         self.n_draws = n_draws
@@ -103,7 +103,7 @@ class WorldSampler:
         place = np.full(self._result.n_draws, -1)
         place[np.arange(self.n_draws) * len(place) // self.n_draws] = np.arange(self.n_draws)
         held: list[np.ndarray] = []
-        for positions, draws in self._result.batches(solved=self._problem.uncertainty is not None):
+        for positions, draws in self._result.batches():
             kept = place[positions] >= 0
             parts = draws.coefficients, draws.reward, draws.log_policy, draws.potential
             new = [np.moveaxis(part, -1, 0)[kept] for part in (place[positions], *parts)]

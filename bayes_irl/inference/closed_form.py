@@ -95,9 +95,12 @@ def fit_closed_form(
 
     components = tuple(_component(solution, peak) for solution in solutions)
     mean = weights.ravel() @ np.array([each.coefficients for each in components])
+    roots = np.array([each.coefficient_root for each in components])
+    covariance = np.tensordot(weights.ravel(), roots @ roots.mT, 1)
     if sites:
-        roots = np.array([each.coefficient_root for each in components])
-        shape = shape.skew_only(np.tensordot(weights.ravel(), roots @ roots.mT, 1))
+        shape = shape.skew_only(covariance)
+    elif learn and not shape.open_ends.any():
+        shape = shape.widened(covariance)
     mode = mean if peak is None else peak.best.coefficients
     typical = solutions[int(np.argmax(weights))] if peak is None else peak
     converged = all(each is None or each.converged for each in (peak, central, *solutions))
@@ -114,6 +117,7 @@ def fit_closed_form(
         draws,
         seed,
         density,
+        consistent=True,
     )
 
 

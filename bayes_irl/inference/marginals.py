@@ -111,7 +111,7 @@ class MarginalFinder:
                 scales = result.scales
                 quantiles = np.stack([scales.quantile(axis, levels) for axis in (0, 1)], axis=1)
                 return Marginals(scales.moment(1), scales.sd(), quantiles)
-            if result.shape.is_gaussian and name in ("coefficients", "reward", "potential"):
+            if result.has_gaussian(name):
                 means, spreads = self._gaussian(result, name)
                 return mixture_marginals(
                     result.weights.ravel(), np.array(means), np.array(spreads), levels

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayes_irl.inference.consistency import make_consistent, stays_gaussian
 from bayes_irl.inference.linearised import Linearised, Noise, WithResidual, linearise
 from bayes_irl.inference.model import Draws, Model
 from bayes_irl.inference.points import Point, Response
@@ -14,7 +15,6 @@ from bayes_irl.inference.probes import Probes
 from bayes_irl.inference.profile import Shape
 from bayes_irl.inference.scales import ScalePosterior
 from bayes_irl.inference.unchosen import Unchosen, wide_open
-from bayes_irl.numerics.bellman import solve_bellman
 from bayes_irl.numerics.softmax import log_softmax
 
 BATCH_VALUES = 400_000
@@ -68,6 +68,8 @@ class Mixture:
     n_draws: int
     seed: int
     spread_density: np.ndarray | None = None  # the posterior of the categories' log spreads
+    # Whether draws obey the Bellman equation. Formats 1 and 2 summarised the linear model's own.
+    consistent: bool = False
 
     @property
     def approximation(self) -> "Mixture":
@@ -79,6 +81,12 @@ class Mixture:
         """Whether nothing is skewed, so that each component's `policy` is its mean policy."""
         skewed = (wide_open(self.model, each.dynamics_variance).any() for each in self.components)
         return self.shape.is_gaussian and not any(skewed)
+
+    def has_gaussian(self, name: str) -> bool:
+        """Whether a quantity is a mixture of Gaussians, whose bands need no draws."""
+        linear = "coefficients", "reward", "potential"
+        names = stays_gaussian(self.model) if self.consistent else linear
+        return name in names and self.shape.is_gaussian
 
     @property
     def heaviest(self) -> Component:
@@ -125,12 +133,8 @@ class Mixture:
             draws[:, chosen] = component.coefficients[:, None] + deviations
         return draws
 
-    def batches(self, *, solved: bool = False) -> Iterator[tuple[np.ndarray, Draws]]:
-        """The draws, a few at a time, each batch with its positions among all the draws.
-
-        The policy and the potential come from the linear model. With `solved` they are instead
-        the soft-optimal ones for the drawn reward, which costs a Bellman solve for each draw.
-        """
+    def batches(self) -> Iterator[tuple[np.ndarray, Draws]]:
+        """The draws, a few at a time, each batch with its positions among all the draws."""
         for index, component in enumerate(self.components):
             positions = np.flatnonzero(self._labels[0] == index)
             if len(positions) == 0:
@@ -139,7 +143,7 @@ class Mixture:
             rng = np.random.default_rng([self.seed, 3, index])
             unchosen = self._unchosen(component, linear)
             for batch in in_batches(self.model, positions):
-                yield batch, self._draw(component, linear, unchosen, batch, rng, solved)
+                yield batch, self._draw(component, linear, unchosen, batch, rng)
 
     def _unchosen(self, component: Component, linear: Linearised) -> Unchosen | None:
         if not wide_open(self.model, component.dynamics_variance).any():
@@ -156,7 +160,6 @@ class Mixture:
         unchosen: Unchosen | None,
         positions: np.ndarray,
         rng: np.random.Generator,
-        solved: bool,
     ) -> Draws:
         model, process = self.model, self.model.process
         coefficients = self.coefficient_draws[:, positions]
@@ -172,20 +175,10 @@ class Mixture:
             shift += deviations.shift
         logits = component.log_policy[..., None] + (unchosen.skew(shift) if unchosen else shift)
         if model.known_log_policy is not None:
-            logits = np.repeat(model.known_log_policy[..., None], len(positions), axis=2)
-        elif solved:
-            # This is the reward plus the error that estimated dynamics amount to.
-            effective = logits + process.shape(coordinates)
-            system = process.policy_system(component.policy)
-            for draw in range(len(positions)):
-                solution = solve_bellman(
-                    process, effective[..., draw], coordinates[:, draw], system=system
-                )
-                logits[..., draw], coordinates[:, draw] = solution.log_policy, solution.coordinates
-        return Draws(
-            coefficients,
-            self.scale_draws[:, positions],
-            reward,
-            log_softmax(logits, process.available),
-            process.basis @ coordinates,
-        )
+            log_policy = np.repeat(model.known_log_policy[..., None], len(positions), axis=2)
+        elif self.consistent:
+            reward, log_policy, coordinates = make_consistent(linear, reward, logits, coordinates)
+        else:
+            log_policy = log_softmax(logits, process.available)
+        scales = self.scale_draws[:, positions]
+        return Draws(coefficients, scales, reward, log_policy, process.basis @ coordinates)

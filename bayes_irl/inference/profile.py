@@ -67,6 +67,11 @@ class Shape(NamedTuple):
         paths = (sds[:, None] * along[kept])[..., None] * directions[:, None]
         return self._replace(functionals=functionals, directions=directions, paths=paths)
 
+    def widened(self, typical: np.ndarray) -> "Shape":
+        """For a mixture over the scales, whose `typical` covariance exceeds that at the mode."""
+        sds = np.sqrt(np.sum(self.functionals @ typical * self.functionals, axis=1))
+        return self._replace(paths=sds[:, None, None] * self.paths)
+
     def deviations(self, root: np.ndarray, normal: np.ndarray, typical: np.ndarray) -> np.ndarray:
         """Deviations (K, draws) from standard normal draws and a root of the covariance.
 

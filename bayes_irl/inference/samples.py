@@ -34,8 +34,8 @@ class Samples:
     def scale_draws(self) -> np.ndarray:
         return self.stored.scales
 
-    def batches(self, *, solved: bool = False) -> Iterator[tuple[np.ndarray, Draws]]:
-        """As `Mixture.batches`. Every draw is solved already."""
+    def batches(self) -> Iterator[tuple[np.ndarray, Draws]]:
+        """As `Mixture.batches`."""
         for positions in in_batches(self.model, np.arange(self.n_draws)):
             yield positions, Draws(*(part[..., positions] for part in self.stored))
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -160,6 +160,8 @@ def named_band(mean: Any, sd: Any, ends: np.ndarray, positive: Any) -> Band:
     return dict(zip(names, map(float, [mean, sd, *ends, min(positive, 1)]), strict=True))
 
 
-def band_of_draws(values: np.ndarray, prob: float) -> Band:
-    ends = np.quantile(values, [(1 - prob) / 2, (1 + prob) / 2])
+def band_of_draws(
+    values: np.ndarray, prob: float, method: Literal["linear", "weibull"] = "linear"
+) -> Band:
+    ends = np.quantile(values, [(1 - prob) / 2, (1 + prob) / 2], method=method)
     return named_band(values.mean(), values.std(ddof=1), ends, np.mean(values > 0))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -75,35 +75,29 @@ def posterior_tree(fitted: Fitted) -> xr.DataTree:
     leading = (fitted.chains, result.n_draws // fitted.chains)
     coordinates = _coordinates(fitted, leading)
 
-    def collect(names: list[str], solved: bool) -> dict[str, np.ndarray]:
-        shapes = {name: [len(coordinates[axis]) for axis in DIMENSIONS[name]] for name in names}
+    def collect(name: str) -> np.ndarray:
+        shape = [len(coordinates[axis]) for axis in DIMENSIONS[name]]
         require_memory(
-            result.n_draws * sum(math.prod(shape) for shape in shapes.values()),
-            f"Holding every draw of the {names[0].replace('_', ' ')}",
+            result.n_draws * math.prod(shape),
+            f"Holding every draw of the {name.replace('_', ' ')}",
             "Use `summary`, which streams, or fit with fewer `draws`.",
         )
-        held = {name: np.empty((result.n_draws, *shape)) for name, shape in shapes.items()}
+        held = np.empty((result.n_draws, *shape))
         with progress_bar("Drawing", result.n_draws, "draws", fitted.progress) as bar:
-            for positions, draws in result.batches(solved=solved):
-                for name in names:
-                    values = fitted.unit(name) * fitted.finder.values(name, draws)
-                    held[name][positions] = np.moveaxis(values, -1, 0)
+            for positions, draws in result.batches():
+                values = fitted.unit(name) * fitted.finder.values(name, draws)
+                held[positions] = np.moveaxis(values, -1, 0)
                 bar.update(len(positions))
-        return {name: values.reshape(*leading, *shapes[name]) for name, values in held.items()}
-
-    solved = cache(lambda: collect(["policy", "potential"], True))
-
-    def compute(name: str) -> Callable[[], np.ndarray]:
-        if name in ("policy", "potential"):
-            return lambda: solved()[name]
-        return lambda: collect([name], False)[name]
+        return held.reshape(*leading, *shape)
 
     variables = {}
     small = {"coefficients": result.coefficient_draws, "residual_scale": result.scale_draws}
     for name, dimensions in DIMENSIONS.items():
         shape = (*leading, *(len(coordinates[axis]) for axis in dimensions))
         if name not in small:
-            variables[name] = deferred(("chain", "draw", *dimensions), shape, compute(name))
+            variables[name] = deferred(
+                ("chain", "draw", *dimensions), shape, partial(collect, name)
+            )
         elif len(small[name]):
             values = problem.temperature * small[name].T.reshape(shape)
             variables[name] = xr.Variable(("chain", "draw", *dimensions), values)

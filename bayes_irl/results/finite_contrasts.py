@@ -92,7 +92,7 @@ def _pair_weights(fitted: Fitted, weights: Any) -> np.ndarray:
 def _exact_band(fitted: Fitted, weights: np.ndarray, of: str, prob: float) -> Band | None:
     """None unless the quantity's posterior is a mixture of Gaussians."""
     result, levels = fitted.result, np.array([1 - prob, 1 + prob]) / 2
-    if not (isinstance(result, Mixture) and result.shape.is_gaussian and of != "policy"):
+    if not (isinstance(result, Mixture) and result.has_gaussian(of)):
         return None
     parts, shares = result.components, result.weights.ravel()
     means = np.array([np.vdot(weights, getattr(part, of)) for part in parts])
@@ -115,7 +115,7 @@ def _exact_band(fitted: Fitted, weights: np.ndarray, of: str, prob: float) -> Ba
 def _drawn_band(fitted: Fitted, weights: np.ndarray, of: str, prob: float) -> Band:
     batches = (fitted.finder.values(of, draws) for _, draws in fitted.result.batches())
     values = np.concatenate([np.tensordot(weights, each, 2) for each in batches])
-    return contrasts.band_of_draws(fitted.unit(of) * values, prob)
+    return contrasts.band_of_draws(fitted.unit(of) * values, prob, "weibull")
 
 
 def _variance(linear: Linearised, weights: np.ndarray) -> float:

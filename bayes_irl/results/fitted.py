@@ -57,7 +57,7 @@ class Fitted:
         if not names:
             return
         levels = np.array([(1 + sign * prob) / 2 for prob in probs for sign in (-1, 1)])
-        streamed = {"policy", "least_squares_reward"}.intersection(names)
+        streamed = {"policy", "reward", "least_squares_reward"}.intersection(names)
         held = 2 * (3 * StreamingMarginals.kept(self.result.n_draws, levels) + 32)
         require_memory(
             len(streamed) * self.model.counts.size * min(held, 2 * self.result.n_draws),

@@ -84,7 +84,7 @@ def test_drawn_dynamics_carry_the_error_of_their_draw(estimated):
 
 def test_stored_draws_are_thinned_evenly(estimated):
     mixture = estimated._fitted.result
-    parts = zip(*(draws for _, draws in mixture.batches(solved=True)), strict=True)
+    parts = zip(*(draws for _, draws in mixture.batches()), strict=True)
     stored = Draws(*(np.concatenate(part, axis=-1) for part in parts))
     batches = list(WorldSampler(Samples(mixture, stored, 2, {}), estimated.mdp, 50, 16).posterior())
     assert [len(each.positions) for each in batches] == [16, 16, 16, 2]

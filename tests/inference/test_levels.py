@@ -43,11 +43,15 @@ def test_a_fit_and_all_that_is_built_on_it_ignore_a_constant(discount, tmp_path)
         np.testing.assert_allclose(ask(moved), ask(plain), atol=1e-4)
 
     # The reward and the potential are still those of the features as given.
-    paid = constant[:, 0] * plain.summary().loc["first", "mean"]
-    for name, expected in ("reward", paid.repeat(3)), ("potential", paid / (1 - discount)):
+    drawn = plain.draws.posterior["coefficients"].values[0, :, 0]
+    exact = constant[:, 0] * plain.summary().loc["first", "mean"]
+    # Without a future the reward is Gaussian, so its summary needs no draws.
+    paid = constant[:, 0] * drawn.mean()
+    reward = paid if discount else exact
+    for name, expected in ("reward", reward.repeat(3)), ("potential", paid / (1 - discount)):
         np.testing.assert_allclose(moved.summary(name)["mean"], expected, rtol=1e-4)
-    sd = constant[1, 0] * plain.summary().loc["first", "sd"]
-    assert moved.contrast({(1, 0): 1}, of="reward")["mean"] == pytest.approx(paid[1], rel=1e-4)
+    sd = constant[1, 0] * drawn.std(ddof=1)
+    assert moved.contrast({(1, 0): 1}, of="reward")["mean"] == pytest.approx(reward[1], rel=1e-4)
     assert moved.summary("potential")["sd"][1] == pytest.approx(sd / (1 - discount), rel=1e-4)
 
 
