@@ -1,6 +1,7 @@
 """One table gives one result, and the right one, in every form that the package reads."""
 
 from collections import Counter
+from functools import wraps
 
 import dask.dataframe as dd
 import duckdb
@@ -16,7 +17,7 @@ FRAMES = {
     "pandas": lambda frame: frame,
     "polars": lambda frame: to_polars(frame),
     "lazy polars": lambda frame: to_polars(frame).lazy(),
-    "duckdb": lambda frame: duckdb.connect().from_df(frame),
+    "duckdb": duckdb.connect().from_df,
     "dask": lambda frame: dd.from_pandas(frame, npartitions=2),
 }
 FORMS = ["csv", "parquet", "large parquet", "large folder", *FRAMES]
@@ -217,7 +218,8 @@ def test_other_tables_give_their_values_in_every_form(form, in_form, monkeypatch
     assert features.values[:2, 0].tolist() == [[2.5, 1], [4, 0]]
 
     # What these two hand to `fit` is all that the table decides.
-    monkeypatch.setattr("bayes_irl.front.choices.fit", lambda *given, **keywords: given)
+    stand_in = wraps(birl.fit)(lambda *given, **keywords: given)
+    monkeypatch.setattr("bayes_irl.front.choices.fit", stand_in)
     trips = pd.DataFrame(
         {
             "occasion": [1, 1, 2, 2],
