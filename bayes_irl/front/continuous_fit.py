@@ -10,7 +10,13 @@ from bayes_irl.front.continuous import ContinuousPosterior
 from bayes_irl.inference.continuous.closed_form import Model, Peak, Sample
 from bayes_irl.inference.continuous.design import Design
 from bayes_irl.inference.continuous.fitted import fit_model
-from bayes_irl.inference.continuous.model import estimate_dynamics, resolve_priors, weight_function
+from bayes_irl.inference.continuous.model import (
+    all_moves,
+    can_end,
+    estimate_dynamics,
+    resolve_priors,
+    weight_function,
+)
 from bayes_irl.inference.continuous.policy import fit_softmax
 from bayes_irl.inference.continuous.selection import SAMPLE_ROWS, choose_basis
 from bayes_irl.inference.model import checked_residual
@@ -49,10 +55,14 @@ def fit_continuous(
     with progress_bar("Fitting", None, "passes", progress) as bar:
         basis = choose_basis(log.choices, mdp.basis, rng, bar.update)
         sample = log.choices.thinned(SAMPLE_ROWS).states
-        design = Design(log.choices, basis.with_features(function, sample), function, bar.update)
+        moves = all_moves(log, mdp, rng)
+        levelled = potential_prior is None and not can_end(moves)
+        design = Design(
+            log.choices, basis.with_features(function, sample), function, bar.update, levelled
+        )
         require_memory(20 * total * design.size, "This fit", "Lower `draws`.")
-        priors = resolve_priors(design, mdp, residual, coefficient_prior, potential_prior)
-        model = Model(design, estimate_dynamics(log, mdp, design, rng), priors)
+        priors = resolve_priors(design, mdp, moves, residual, coefficient_prior, potential_prior)
+        model = Model(design, estimate_dynamics(log, mdp, moves, design, rng), priors)
         mle = fit_softmax(Design(log.choices, basis, tick=bar.update), rng)
         sampler = partial(_sample, chains, draws, seed, bar) if method == "nuts" else None
         result = fit_model(model, mle, weights, draws, rng, sampler)

@@ -9,7 +9,12 @@ import pandas as pd
 from bayes_irl.errors import FitWarning, InputError, warn
 from bayes_irl.inference.continuous.design import Design, evaluate
 from bayes_irl.inference.continuous.least_squares import shape_policy
-from bayes_irl.inference.continuous.model import estimate_dynamics, weight_function
+from bayes_irl.inference.continuous.model import (
+    all_moves,
+    can_end,
+    estimate_dynamics,
+    weight_function,
+)
 from bayes_irl.inference.continuous.policy import SoftmaxPolicy, fit_softmax
 from bayes_irl.inference.continuous.selection import choose_basis
 from bayes_irl.numerics.basis import Basis
@@ -95,11 +100,13 @@ def continuous_least_squares(
         )
     log, basis = ContinuousLog.of(policy.demos, mdp), policy.softmax.basis
     names, function = mdp.feature_function(features)
-    design = Design(log.choices, basis, function)
+    rng = np.random.default_rng(0)
+    moves = all_moves(log, mdp, rng)
+    design = Design(log.choices, basis, function, levelled=not (ridge or can_end(moves)))
     shaped = shape_policy(
         policy.softmax,
         design,
-        estimate_dynamics(log, mdp, design, np.random.default_rng(0)),
+        estimate_dynamics(log, mdp, moves, design, rng),
         weight_function(weights, mdp),
         ridge,
     )

@@ -59,6 +59,9 @@ class Basis:
         """States in standard deviations, with long tails drawn in."""
         return squash((states - self.centre) / self.scale, self.linear_range)
 
+    def in_own_units(self, standardised: np.ndarray) -> np.ndarray:
+        return self.centre + self.scale * unsquash(standardised, self.linear_range)
+
     def scaled(self, states: np.ndarray) -> np.ndarray:
         return self.standardised(states) * self.stretch
 
@@ -119,7 +122,7 @@ class Basis:
 
     def knot_states(self) -> np.ndarray:
         """The knots (k, d) in the states' own units."""
-        return self.centre + self.scale * unsquash(self.knots / self.stretch, self.linear_range)
+        return self.in_own_units(self.knots / self.stretch)
 
     def with_extra(
         self,
@@ -157,6 +160,9 @@ class Basis:
 
     def without_features(self) -> "Basis":
         return replace(self, features=None, feature_mixing=None)
+
+    def radial_part(self) -> "Basis":
+        return replace(self.without_features(), extra=None, extra_mixing=None)
 
     @property
     def _width(self) -> float:

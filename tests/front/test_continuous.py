@@ -8,6 +8,7 @@ from scipy.special import expit
 
 import bayes_irl as birl
 from benchmarks.continuous_buses import fit_buses
+from benchmarks.continuous_linear_problems import thermostat
 from benchmarks.continuous_problems import (
     COEFFICIENTS,
     FEATURES,
@@ -105,6 +106,41 @@ def test_a_long_tailed_price_that_no_action_moves_does_not_bias_the_coefficients
     assert np.abs(np.mean(scores, axis=0)).max() < 1.5  # three standard errors
 
 
+@pytest.mark.parametrize("seed", [0, 1])
+def test_noise_in_learnt_dynamics_does_not_flatten_the_potential(seed):
+    problem = thermostat()
+    frame = to_frame(*problem.episodes(30_000, np.random.default_rng(seed)))
+    table = birl.fit(logged(frame), MDP, problem.features, draws=200).summary()
+    assert errors_in_sds(table, problem.coefficients).max() < 3 and table["sd"].max() < 0.15
+
+
+@pytest.mark.parametrize("discount", [0, 0.9])
+def test_constants_in_features_and_states_change_no_coefficient(discount):
+    frame, mdp, far = frame_of(1000), birl.ContinuousMDP(3, discount), 1.7e9
+    features = {"effort": FEATURES["effort"], "push": lambda s: s * [0, -1, 1]}
+    features |= {"distance": FEATURES["distance"]} if discount else {}
+    moved = {name: lambda s, f=f: f(s - far) + far for name, f in features.items()}
+    base = birl.fit(logged(frame), mdp, features, draws=200)
+    fit = birl.fit(logged(frame.assign(x0=frame["x0"] + far)), mdp, moved, draws=200)
+    expected, found = base.summary(), fit.summary()
+    assert ((found["mode"] - expected["mode"]).abs() < 0.02 * expected["sd"]).all()
+    np.testing.assert_allclose(found["sd"], expected["sd"], rtol=0.25)
+    policies = fit.summary("policy", states=AT + far), base.summary("policy", states=AT)
+    np.testing.assert_allclose(*(table["mean"] for table in policies), atol=0.02)
+
+    # The reward and the potential are those of the features as given.
+    draws = fit.draws_at(AT + far).posterior
+    constant = far * draws["coefficients"].sum("feature")
+    assert np.abs(draws["reward"] - constant).max() < 1e-6 * far
+    assert np.abs((1 - discount) * draws["potential"] - constant).max() < 1e-6 * far
+    constant = far * draws["least_squares_coefficients"].sum("feature")
+    assert np.abs(draws["least_squares_reward"] - constant).max() < 1e-6 * far
+    ours, theirs = fit.least_squares, base.least_squares
+    np.testing.assert_allclose(ours.coefficients, theirs.coefficients, atol=1e-3)
+    rewards = ours.reward(AT + far) - far * ours.coefficients.sum(), theirs.reward(AT)
+    np.testing.assert_allclose(*rewards, atol=1e-2)
+
+
 def test_a_far_out_row_that_fits_is_named_and_changes_nothing():
     frame = long_tailed_prices(0.5, np.random.default_rng(0))
     slipped = frame.assign(x0=frame["x0"].mask(frame.index == frame["action"].idxmin(), 99999))
@@ -159,9 +195,13 @@ def test_one_logged_next_state_biases_the_least_squares_and_the_regression_does_
 
 def test_bands_widen_away_from_the_data(frame):
     fit = birl.fit(logged(frame), MDP, draws=300)
-    for name in ("least_squares_reward", "reward", "potential"):
+    for name in ("least_squares_reward", "reward"):
         inside, near, far = (fit.summary(name, states=[x])["sd"].min() for x in (0.3, 4, 40))
         assert inside < near < far, name
+    # No choice shows the potential's level, whose spread would drown that of its shape.
+    potential = fit.draws_at([0, 0.3, 4, 40]).posterior["potential"].values[0]
+    inside, near, far = np.std(potential[:, 1:] - potential[:, :1], axis=0)
+    assert inside < near < far
 
 
 def test_a_simulator_replaces_the_logged_moves(frame):
@@ -196,6 +236,9 @@ def test_terminal_states_identify_a_constant():
     fit = birl.fit(logged(pd.concat(rows)), mdp, features, residual=None)
     assert errors_in_sds(fit.summary(), [0.6, -0.5]).max() < 3 and fit.summary()["sd"].max() < 0.2
     assert (fit.summary("reward", states=[2.0]) == 0).all(axis=None)
+    coded = pd.concat(rows).assign(x0=lambda log: log["x0"].mask(log["action"].isna(), 999))
+    table = birl.fit(logged(coded), mdp, features, residual=None).summary()
+    assert errors_in_sds(table, [0.6, -0.5]).max() < 2
 
 
 def test_features_that_no_action_influences_are_named_and_left_to_the_prior(frame):

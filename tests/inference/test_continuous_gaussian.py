@@ -1,16 +1,21 @@
 """The linear Gaussian step and the regression of the dynamics, against dense formulas."""
 
 import numpy as np
+import pytest
 from scipy.linalg import block_diag
 from scipy.stats import multivariate_normal
 
 from bayes_irl.inference import priors
+from bayes_irl.inference.continuous.design import Design
 from bayes_irl.inference.continuous.dynamics import regress
 from bayes_irl.inference.continuous.gaussian import Gaussian, Priors, Scales
+from bayes_irl.inference.continuous.model import resolve_priors
 from bayes_irl.inference.continuous.network import Network, average
 from bayes_irl.inference.continuous.policy import floored_log_policy
+from bayes_irl.inference.continuous.pooling import pooled
 from bayes_irl.numerics.basis import radial_basis
-from bayes_irl.problem.continuous_log import Moves
+from bayes_irl.problem.continuous import ContinuousMDP
+from bayes_irl.problem.continuous_log import Choices, Moves
 
 
 def test_posterior_and_evidence_match_the_textbook():
@@ -66,20 +71,42 @@ def test_regressed_expectation_is_unbiased_and_knows_its_error():
     assert 0.6 < np.sqrt(np.mean(np.square(scores))) < 1.2
 
 
-def test_error_products_match_the_spread_over_repeated_regressions():
+def test_actions_that_do_the_same_get_one_expectation_and_a_real_effect_is_kept():
     rng = np.random.default_rng(0)
-    states = rng.normal(size=(3000, 1))
-    basis = radial_basis(states, 6)
-    gram = basis(states).T @ basis(states) / 3000
-    matrices, claimed = [], []
-    for _ in range(150):
-        after = 0.6 * states + 0.5 * rng.normal(size=states.shape)
-        step = regress(Moves(states, after, np.zeros(3000, bool), np.ones(3000)), basis)
-        matrices.append(step.matrix)
-        claimed.append(step.error_products(gram, rng))
-    noises = matrices - np.mean(matrices, axis=0)
-    found = np.mean(noises.mT @ gram @ noises, axis=0)
-    assert np.linalg.norm(np.mean(claimed, axis=0) - found) < 0.2 * np.linalg.norm(found)
+    states, actions = rng.normal(size=(6000, 1)), np.arange(6000) % 3
+    # The third action adds noise, which is no shift.
+    after = 0.6 * states + np.array([0.4, 0.4, 0.8])[actions, None] * rng.normal(size=states.shape)
+    moves = [
+        Moves(states[a::3], after[a::3], np.zeros(2000, bool), np.ones(2000)) for a in range(3)
+    ]
+    basis, at = radial_basis(states, 20), np.linspace(-1.5, 1.5, 30)[:, None]
+    design = Design(Choices(states, actions, np.ones(6000), actions, 3), basis)
+    potential = np.linalg.lstsq(basis(after), np.cos(after[:, 0]))[0]
+
+    def expected(steps):
+        return [basis(at) @ step.matrix @ potential for step in steps]
+
+    never = ContinuousMDP(3, 0.9).is_terminal
+    first, second = expected(pooled(moves[:2], design, never, rng))
+    alone = expected(regress(each, basis) for each in moves[:2])
+    assert np.std(first - second) < np.std(alone[0] - alone[1]) / 4
+    for found, sd in zip(expected(pooled(moves, design, never, rng)), (0.4, 0.4, 0.8), strict=True):
+        np.testing.assert_allclose(found, np.cos(0.6 * at[:, 0]) * np.exp(-(sd**2) / 2), atol=0.05)
+
+
+@pytest.mark.parametrize("discount", [0, 0.9])
+def test_the_prior_of_an_indicator_ignores_the_number_of_actions(discount):
+    states = np.random.default_rng(0).normal(size=(200, 1))
+
+    def width(count):
+        mdp = ContinuousMDP(count, discount)
+        function = mdp.feature_function({"first": lambda s: s**0 * np.eye(count)[0]})[1]
+        choices = Choices(states, np.arange(200) % count, np.ones(200), np.arange(200), count)
+        design = Design(choices, radial_basis(states, 5), function)
+        found = resolve_priors(design, mdp, [], priors.Residual(), None, None)
+        return found.coefficients.covariance_root().item()
+
+    assert width(2) == width(3) == width(20)
 
 
 def test_the_average_of_two_networks_has_their_mean_logits():

@@ -166,7 +166,8 @@ def test_a_loaded_posterior_reports_without_the_functions(posterior, saved, tmp_
     assert "No choices were held out" in html and "regions of the state space" in html
     assert {"Coefficients", "Reward", "Policy", "Checks"} < set(re.findall("<h2>(.*)</h2>", html))
     stated = re.search(r"positive for “&lt;script[^”]*” \(([\d.]+);", html)[1]
-    assert float(stated) == pytest.approx(posterior.summary().loc[SCRIPT, "mean"], abs=0.06)
+    decimals = len(stated.partition(".")[2])  # the report rounds to suit the sd
+    assert float(stated) == round(posterior.summary().loc[SCRIPT, "mean"], decimals)
 
 
 def test_the_default_states_need_no_function(posterior, saved, tmp_path):

@@ -83,7 +83,7 @@ def find_peak(model: Model, q: np.ndarray, expansion: Expansion, rng: np.random.
     """Fisher scoring from `q` and its `expansion`, averaging over the scales in each round."""
     design = model.design
     sampler = ScaleSampler(model.priors, rng)
-    potential = np.zeros(design.basis.size)
+    potential = _first_potential(model, q, expansion)
     longest, last_step = 1.0, np.zeros(design.size)
     prior_information = last_information = np.diag(model.priors.coefficient_precision)
     for round_ in range(_ROUNDS):
@@ -111,6 +111,21 @@ def find_peak(model: Model, q: np.ndarray, expansion: Expansion, rng: np.random.
         q = q + last_step
         potential += (longest if round_ else 1) * (linear.potential(acting) - potential)
     return Peak(linear, gaussian, weighed, linear.q + step, bool(converged))
+
+
+def _first_potential(model: Model, q: np.ndarray, expansion: Expansion) -> np.ndarray:
+    """The potential if the look ahead, and no residual of the actions, explained the choices.
+
+    The dynamics' error grows with the potential. From a flat one the rounds would take the dynamics
+    as exact, their noise would rule out any other potential, and it would stay flat.
+    """
+    flat = np.zeros(model.design.basis.size)
+    if not model.dynamics.steps:
+        return flat
+    linear, priors = Linearised(model, q, expansion), model.priors
+    gaussian = linear.gaussian(model.dynamics.error_roots(model.design, flat), expansion.gradient)
+    scales = Scales(float(priors.scales[0].quantile(np.array(0.5))), 0.0, len(priors.roots) // 2)
+    return linear.potential(gaussian.given(scales).solve().reward[0])
 
 
 def _safe_step(
@@ -150,13 +165,13 @@ def draw(peak: Peak, count: int, rng: np.random.Generator) -> Sample:
     return _mixture(peak, linear.gaussian(peak.gaussian.error_roots, gradient), count, rng)
 
 
-def draw_floor(peak: Peak, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Deviations (J, p) of the reward that remain once the policy and dynamics are known."""
+def draw_floor(peak: Peak, count: int, rng: np.random.Generator) -> Sample:
+    """Deviations of the reward that remain once the policy and dynamics are known."""
     linear = peak.linear
     sharp = linear.gaussian(0 * peak.gaussian.error_roots, 0 * linear.q, gain=300)
     sharp.observed, prior = np.zeros_like(sharp.observed), sharp.priors.coefficients
     sharp.priors = replace(sharp.priors, coefficients=replace(prior, mean=0 * prior.mean))
-    return _mixture(peak, sharp, count, rng).reward
+    return _mixture(peak, sharp, count, rng)
 
 
 def blind_directions(peak: Peak) -> np.ndarray:
@@ -171,10 +186,11 @@ def blind_directions(peak: Peak) -> np.ndarray:
     if not count:
         return np.zeros((0, 0))
     part = peak.gaussian.given(Scales(0.0, 0.0, 0))
+    # Only noise that looks like the features' own effect on choices can pass for it.
+    effects = np.linalg.qr(solve_triangular(part.factor, part.model.on_coefficients, lower=True))[0]
+    seen = solve_triangular(part.factor.T, effects).T
     noise = sum(
-        step.noise_products(
-            peak.linear.slope[:, :count].T, solve_triangular(part.factor, loading, lower=True)
-        )
+        step.noise_products(peak.linear.slope[:, :count].T, seen @ loading)
         for step, loading in zip(model.dynamics.steps, part.model.on_errors, strict=False)
     )
     precision = model.priors.coefficient_precision

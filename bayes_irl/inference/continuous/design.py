@@ -41,7 +41,11 @@ class Expansion:
 
 
 class Design:
-    """The logged choices with the basis and the features (n, d) -> (n, A, K) evaluated there."""
+    """The logged choices with the basis and the features (n, d) -> (n, A, K) evaluated there.
+
+    With `levelled`, each feature that varies is moved by the least constant that brings 0 into its
+    range. One as large as a Unix time would drown the differences that matter.
+    """
 
     def __init__(
         self,
@@ -49,11 +53,17 @@ class Design:
         basis: Basis,
         features: StateFunction | None = None,
         tick: Tick = lambda count: None,
+        levelled: bool = False,
     ):
         self.choices, self.basis, self.features, self.tick = choices, basis, features, tick
         self.n_actions = choices.n_actions
         self.n_features = 0 if features is None else features(choices.states[:2]).shape[2]
         self.size = self.n_features + self.n_actions * basis.size
+        self.constants = np.zeros(self.n_features)
+        if levelled and features is not None:
+            values = features(self.sample_states)
+            low, high = values.min(axis=(0, 1)), values.max(axis=(0, 1))
+            self.constants = np.clip(0.0, low, high) * (low < high)
         self._cache: dict[int, np.ndarray] = {}
         width = basis.size + self.n_actions * self.n_features
         # places[a] says where in the vector each of the columns that action a uses belongs.
@@ -77,7 +87,13 @@ class Design:
     def columns(self, states: np.ndarray) -> np.ndarray:
         if self.features is None:
             return self.basis(states)
-        return np.hstack([self.basis(states), self.features(states).reshape(len(states), -1)])
+        features = self.features(states) - self.constants
+        return np.hstack([self.basis(states), features.reshape(len(states), -1)])
+
+    def unlevelled(self, functions: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """Functions (J, p) of the features as given, with `coefficients` (J, K) on `constants`."""
+        rest = (coefficients - functions[:, : self.n_features]) @ self.constants
+        return functions + self.spread_over_actions(np.outer(rest, np.eye(1, self.basis.size)))
 
     def blocks(self) -> Iterator[Block]:
         for start in range(0, len(self.choices.states), BLOCK_ROWS):
@@ -109,7 +125,7 @@ class Design:
         size, width = self.basis.size, self.places.shape[1]
         pairs = list(combinations(range(self.n_actions), 2))
         surprises = np.zeros((width, self.n_actions))
-        by_pair = np.zeros((len(pairs), width, width))
+        by_pair = np.zeros((len(pairs), size + self.n_features, size + self.n_features))
         by_action = np.zeros((self.n_actions, width, width))
         entropy, log_likelihood = np.zeros(size), 0.0
         for block in self.blocks():
@@ -119,16 +135,21 @@ class Design:
             chosen = np.eye(self.n_actions)[self.choices.actions[block.rows]]
             log_likelihood += counts @ (chosen * log_policy).sum(axis=1)
             surprises += block.columns.T @ (counts[:, None] * (chosen - policy))
+            # Differences first: in a product, a part that the actions share would drown them.
+            basis = block.columns[:, :size]
+            features = block.columns[:, size:].reshape(len(basis), self.n_actions, -1)
             for total, (first, second) in zip(by_pair, pairs, strict=True):
-                total += weighted_gram(block.columns, counts * policy[:, first] * policy[:, second])
+                contrast = np.hstack([basis, features[:, first] - features[:, second]])
+                total += weighted_gram(contrast, counts * policy[:, first] * policy[:, second])
             if value:
                 for total, probability in zip(by_action, policy.T, strict=True):
                     total += weighted_gram(block.columns, counts * probability)
-                entropy -= block.columns[:, :size].T @ (counts * (policy * log_policy).sum(axis=1))
+                entropy -= basis.T @ (counts * (policy * log_policy).sum(axis=1))
 
         information = np.zeros((self.size, self.size))
         for total, (first, second) in zip(by_pair, pairs, strict=True):
-            contrast = self.places[first] - self.places[second]
+            on_basis = self.places[first, :size] - self.places[second, :size]
+            contrast = np.vstack([on_basis, np.eye(self.n_features, self.size)])
             information += contrast.T @ total @ contrast
         slope, offset = np.zeros((size, self.size)), entropy
         overlap = np.zeros((self.n_features, self.size))

@@ -8,16 +8,17 @@ shrunk hard, while under deterministic dynamics nothing is.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from bayes_irl.inference.continuous.design import BLOCK_ROWS, Block, Design
 from bayes_irl.inference.continuous.resolution import Resolution
 from bayes_irl.numerics.basis import Basis, covariance_root
+from bayes_irl.numerics.shrinkage import Noise
 from bayes_irl.problem.continuous_log import ContinuousLog, Moves, thin
 
 _SAMPLE_ROWS = 5000
-_NOISE_DRAWS = 64
 _ALLOWED_DEVIANCE = 3.0
 _CLEAR_SIGNAL = 16.0  # a squared t statistic
 _SIGNAL_TO_NOISE = np.geomspace(1e-4, 1e8, 37)
@@ -31,23 +32,18 @@ class NextColumns:
     directions: np.ndarray  # (m, m)
     variances: np.ndarray  # (m, m): posterior variance by direction and column, per unit of noise
     prior_share: np.ndarray  # (m, m): the part of the posterior variance due to shrinkage
-    inputs: np.ndarray  # (n, m): a sample of the moves, in `directions`
-    errors: np.ndarray  # (n, m): their residuals, scaled to stand for all the moves
-    doubt: np.ndarray | None = None  # (m, m): what was taken out of `matrix` as noise
+    gram: np.ndarray  # (m, m): the sums of products of the basis with itself
+    cross: np.ndarray  # (m, m): and with the basis at the next state
+    noise: Noise  # a sample of the moves, and their residuals
+    departure: np.ndarray | float = 0.0  # (m, m): of `matrix` from the regression's own
 
-    def less(self, doubt: np.ndarray) -> "NextColumns":
-        """Without a part (m, m) of `matrix`. That part may be real, so it counts as error."""
-        return replace(self, matrix=self.matrix - doubt, doubt=doubt)
+    def with_matrix(self, matrix: np.ndarray) -> "NextColumns":
+        """With a better estimate. What it takes out may have been real, so that counts as error."""
+        return replace(self, matrix=matrix, departure=matrix - self.matrix)
 
-    def error_products(self, gram: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """(m, m): the expected products, under `gram`, of the errors in the columns of `matrix`."""
-        rotated = self.directions.T @ gram @ self.directions
-        products = np.diag(np.diag(rotated) @ self.prior_share)
-        # A wild bootstrap, since the exact sum costs the fourth power of m.
-        for signs in rng.choice([-1.0, 1.0], (_NOISE_DRAWS, len(self.errors), 1)):
-            drawn = self.variances * (self.inputs.T @ (signs * self.errors))
-            products += drawn.T @ rotated @ drawn / _NOISE_DRAWS
-        return products
+    @cached_property
+    def _inputs(self) -> np.ndarray:
+        return self.noise.inputs @ self.directions
 
     def error_covariance(self, *potentials: np.ndarray) -> np.ndarray:
         """Joint covariance of the errors in `matrix @ f`, for each f, stacked."""
@@ -56,11 +52,9 @@ class NextColumns:
             [[np.diag(self.prior_share @ (f * g)) for g in potentials] for f in potentials]
         )
         rotation = np.kron(np.eye(len(potentials)), self.directions)
+        removed = np.ravel([np.dot(self.departure, f) for f in potentials])
         covariance = rotation @ (influence.T @ influence + shrinkage) @ rotation.T
-        if self.doubt is not None:
-            removed = (np.array(potentials) @ self.doubt.T).ravel()
-            covariance += np.outer(removed, removed)
-        return covariance
+        return covariance + np.outer(removed, removed)
 
     def noise_products(self, potentials: np.ndarray, seen_by: np.ndarray) -> np.ndarray:
         """Expected inner products (K, K) of the noise in `seen_by @ matrix @ f`, for K rows f."""
@@ -69,12 +63,12 @@ class NextColumns:
         return noises @ noises.T
 
     def _influence(self, potential: np.ndarray) -> np.ndarray:
-        return self.inputs * (self.errors @ (self.variances * potential).T)
+        return self._inputs * (self.noise.errors @ (self.variances * potential).T)
 
     def moment_covariance(self, moment: np.ndarray) -> np.ndarray:
         """Covariance of the error in `matrix.T @ moment`."""
         rotated = self.directions.T @ moment
-        influence = self.errors * (self.inputs @ (rotated[:, None] * self.variances))
+        influence = self.noise.errors * (self._inputs @ (rotated[:, None] * self.variances))
         return influence.T @ influence + np.diag(rotated**2 @ self.prior_share)
 
 
@@ -132,7 +126,7 @@ def regress(moves: Moves, basis: Basis) -> NextColumns:
         gram += weighted.T @ now
         cross += weighted.T @ after
         squares += counts @ after**2
-    total = gram[0, 0]
+    total, sums = gram[0, 0], (gram.copy(), cross.copy())
     mean_now, mean_after = gram[0] / total, cross[0] / total
     gram -= total * np.outer(mean_now, mean_now)
     cross -= total * np.outer(mean_now, mean_after)
@@ -167,7 +161,7 @@ def regress(moves: Moves, basis: Basis) -> NextColumns:
     leverage = np.minimum((now @ directions) ** 2 @ variances, 0.75)
     errors = (after - now @ matrix) / np.sqrt(1 - leverage)
     errors *= np.sqrt(counts * total / counts.sum())[:, None]
-    return NextColumns(matrix, directions, variances, prior_share, now @ directions, errors)
+    return NextColumns(matrix, directions, variances, prior_share, *sums, Noise(now, errors, total))
 
 
 def _shrink(

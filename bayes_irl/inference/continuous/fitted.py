@@ -1,7 +1,7 @@
 """A fit as plain arrays: how it is made, and its values at any states."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.special import logsumexp
@@ -9,11 +9,11 @@ from scipy.special import logsumexp
 from bayes_irl.inference.continuous import closed_form
 from bayes_irl.inference.continuous.closed_form import Model, Peak, Sample
 from bayes_irl.inference.continuous.design import evaluate
-from bayes_irl.inference.continuous.influence import without_false_influence
 from bayes_irl.inference.continuous.least_squares import LeastSquares
 from bayes_irl.inference.continuous.policy import SoftmaxPolicy, floored_log_policy
 from bayes_irl.inference.continuous.resolution import Ripples, draw_ripples
 from bayes_irl.numerics.basis import Basis
+from bayes_irl.numerics.levels import lifetime
 from bayes_irl.problem.continuous import StateFunction
 
 _FLOOR_DRAWS = 400
@@ -79,9 +79,7 @@ def fit_model(
     logits = mle.logits.reshape(design.n_actions, -1)
     start = np.pad(logits, [(0, 0), (0, design.basis.size - mle.basis.size)])
     start = np.r_[np.zeros(count), start.ravel()]
-    expansion = model.expand(start)
-    model = replace(model, dynamics=without_false_influence(model.dynamics, design, expansion, rng))
-    peak = closed_form.find_peak(model, start, expansion, rng)
+    peak = closed_form.find_peak(model, start, model.expand(start), rng)
     sample, statistics = sampler(peak) if sampler else (closed_form.draw(peak, draws, rng), {})
     potential = peak.linear.expansion.value_slope @ peak.q + peak.linear.expansion.value_offset
     blind, prior = closed_form.blind_directions(peak), model.priors.coefficients
@@ -97,7 +95,8 @@ def fit_model(
     change = unlearnt(sample.coefficients)
     reward_change = np.pad(change, [(0, 0), (0, design.size - count)])
     value_change = design.spread_over_actions(reward_change @ peak.linear.slope.T)
-    floor = closed_form.draw_floor(peak, _FLOOR_DRAWS, rng)
+    sharp = closed_form.draw_floor(peak, _FLOOR_DRAWS, rng)
+    floor = design.unlevelled(sharp.reward, sharp.coefficients)
     floor[:, :count] += unlearnt(floor[:, :count] + prior.mean)
     coefficients, mode = sample.coefficients + change, peak.weighed.mean.coefficients[0]
     widths = np.linalg.norm(prior.covariance_root(), axis=1)
@@ -111,6 +110,13 @@ def fit_model(
     }
     # The errors that the least squares adds to its draws are rough, but the truth is no rougher.
     undisturbed = {"least_squares_reward": least_squares(sample.reward).reward}
+    ripples = draw_ripples(design, functions | undisturbed, rng)
+    on_constants = {
+        "reward": coefficients,
+        "least_squares_reward": shaped.coefficients + shaped_change @ least_squares.doubtful,
+        "q": lifetime(coefficients, model.dynamics.discount),
+    }
+    functions = {name: design.unlevelled(functions[name], on_constants[name]) for name in functions}
     return ContinuousDraws(
         basis=design.basis,
         coefficients=coefficients,
@@ -127,6 +133,6 @@ def fit_model(
         converged=peak.converged,
         chains=len(statistics["diverging"]) if statistics else 1,
         statistics=statistics,
-        ripples=draw_ripples(design, functions | undisturbed, rng),
+        ripples=ripples,
         faint=bool(least_squares.doubtful.any()),
     )

@@ -16,7 +16,7 @@ from bayes_irl.inference.continuous.dynamics import Dynamics
 from bayes_irl.inference.continuous.policy import SoftmaxPolicy, floored_log_policy
 from bayes_irl.inference.least_squares import Projection
 from bayes_irl.numerics.basis import covariance_root
-from bayes_irl.numerics.levels import Levels
+from bayes_irl.numerics.levels import Levels, lifetime
 from bayes_irl.numerics.process import Process
 from bayes_irl.numerics.solvers import DenseSystem
 from bayes_irl.problem.continuous import StateFunction
@@ -195,4 +195,8 @@ def shape_policy(
         gram += weighted_gram(columns, counts)
         moments += columns.T @ (counts[:, None] * log_policy)
     advantage = np.r_[no_features, design.project(gram, moments).T.ravel()]
-    return LeastSquares(design, dynamics, q, weights, ridge)(advantage[None])
+    reward, potential, coefficients = LeastSquares(design, dynamics, q, weights, ridge)(
+        advantage[None]
+    )
+    potential[:, 0] += lifetime(coefficients @ design.constants, dynamics.discount)
+    return Shaped(design.unlevelled(reward, coefficients), potential, coefficients)

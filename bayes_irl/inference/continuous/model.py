@@ -7,35 +7,48 @@ import numpy as np
 from bayes_irl.errors import InputError
 from bayes_irl.inference import priors
 from bayes_irl.inference.continuous.design import Design
-from bayes_irl.inference.continuous.dynamics import Dynamics, regress
+from bayes_irl.inference.continuous.dynamics import Dynamics
 from bayes_irl.inference.continuous.gaussian import Priors
 from bayes_irl.inference.continuous.policy import log_normal_scale
+from bayes_irl.inference.continuous.pooling import pooled
 from bayes_irl.inference.continuous.resolution import Resolution
+from bayes_irl.numerics.levels import Levels
 from bayes_irl.problem.continuous import ContinuousMDP, StateFunction
-from bayes_irl.problem.continuous_log import ContinuousLog
+from bayes_irl.problem.continuous_log import ContinuousLog, Moves
 
 _RESIDUAL_MEDIAN, _RESIDUAL_SPREAD = 0.3, 1.5
 
 
-def estimate_dynamics(
-    log: ContinuousLog, mdp: ContinuousMDP, design: Design, rng: np.random.Generator
-) -> Dynamics:
-    """Each action's expected next basis. A problem with no look ahead needs none."""
-    steps, ends = [], False
+def all_moves(log: ContinuousLog, mdp: ContinuousMDP, rng: np.random.Generator) -> list[Moves]:
+    """Where each action leads. A problem with no look ahead needs none."""
     if mdp.discount and mdp.simulator is None and (log.next_state < 0).all():
         raise InputError(
             "The log does not show where any choice led. Name the column that orders each episode "
             "in `step`, or the `next_state` columns, or give ContinuousMDP a `simulator`."
         )
-    for action in range(mdp.n_actions if mdp.discount else 0):
-        moves = log.moves(action, mdp, rng)
-        ends |= bool(moves.ended.any())
-        steps.append(regress(moves, design.basis))
-    if mdp.discount == 1 and not ends:
+    moves = [log.moves(action, mdp, rng) for action in range(mdp.n_actions if mdp.discount else 0)]
+    if mdp.discount == 1 and not can_end(moves):
         raise InputError(
             "With discount 1 the episodes must end, but no move reaches a terminal state. Give "
             "ContinuousMDP `terminal`, or a discount under 1."
         )
+    return moves
+
+
+def can_end(moves: list[Moves]) -> bool:
+    """If not, a constant in the reward changes no choice."""
+    return any(each.ended.any() for each in moves)
+
+
+def estimate_dynamics(
+    log: ContinuousLog,
+    mdp: ContinuousMDP,
+    moves: list[Moves],
+    design: Design,
+    rng: np.random.Generator,
+) -> Dynamics:
+    """Each action's expected next basis."""
+    steps = pooled(moves, design, mdp.is_terminal, rng) if moves else []
     return Dynamics(steps, mdp.discount, Resolution(design), None if mdp.simulator else log)
 
 
@@ -60,6 +73,7 @@ def weight_function(weights: Any, mdp: ContinuousMDP) -> StateFunction | None:
 def resolve_priors(
     design: Design,
     mdp: ContinuousMDP,
+    moves: list[Moves],
     residual: priors.Residual,
     coefficient_prior: Any,
     potential_prior: Any,
@@ -69,7 +83,11 @@ def resolve_priors(
     if coefficient_prior is None:
         assert design.features is not None
         values = design.features(design.choices.thinned(20_000).states)
-        spreads = priors.feature_spreads(values, np.ones(values.shape[:2], dtype=bool))
+        levels = _levels(values.shape[:2], mdp.discount, can_end(moves))
+        spreads, values = (
+            priors.feature_spreads(values, levels.available, levels),
+            levels.split(values)[0],
+        )
         # A feature that is 0 for half the pairs has many all but equal values around its median.
         spreads = np.maximum(
             spreads, np.abs(values - values.mean(axis=(0, 1))).mean(axis=(0, 1)) / 10
@@ -100,3 +118,11 @@ def resolve_priors(
         rows = np.linalg.qr(columns, mode="r") * prior.root[0, 0] / np.sqrt(len(columns))
         potential, description = (rows, rows[:, 0] * prior.mean[0]), prior.description
     return Priors(basis, coefficients, (state, action), factors, potential, description)
+
+
+def _levels(shape: tuple[int, ...], discount: float, ends: bool) -> Levels:
+    """Which constants cannot affect choices, among sampled states by actions."""
+    available = np.ones(shape, dtype=bool)
+    if not discount:
+        return Levels.by_state(available)
+    return Levels.none(available) if ends else Levels(np.zeros(shape[0], int), available, discount)
