@@ -16,16 +16,29 @@ from bayes_irl.numerics.softmax import average, softmax
 
 # In standard deviations of a state's residual, which this much widens by 12% at most.
 BEARABLE = 0.5
+# In the same unit. This much moves a band's ends by less than the error of 1,000 draws.
+UNNOTICED = 0.28
 # In temperatures: the standard deviation that stands for no residual at all.
 NEGLIGIBLE = 1e-9
 
 
-def stays_gaussian(model: Model) -> tuple[str, ...]:
-    """The quantities that `make_consistent` leaves as they are."""
+def stays_gaussian(
+    model: Model, log_policy: np.ndarray, policy: np.ndarray, scales: np.ndarray
+) -> tuple[str, ...]:
+    """The quantities that `make_consistent` leaves as they are, or as good as.
+
+    The arguments are the linear model's mean, and the root mean square of its scales.
+    """
     if model.known_log_policy is not None:
         return "coefficients", "reward", "potential"
     if model.process.discount == 0 or not model.priors.has_residual:
         return "coefficients", "reward"
+    # The excess is a sum of squares, so its sd is at most √2 times its mean.
+    excess = -np.sqrt(2) * softmax(log_policy, model.process.available)[1]
+    variance = scales[0] ** 2 + scales[1] ** 2 * average(policy**2, 1 / model.priors.weights)
+    # A band's error grows as the square of that sd, so this bounds the errors' root mean square.
+    if np.mean((excess**2 / variance) ** 2) <= UNNOTICED**4:
+        return "coefficients", "reward", "potential"
     return ("coefficients",)
 
 

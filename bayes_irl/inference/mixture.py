@@ -84,8 +84,11 @@ class Mixture:
 
     def has_gaussian(self, name: str) -> bool:
         """Whether a quantity is a mixture of Gaussians, whose bands need no draws."""
-        linear = "coefficients", "reward", "potential"
-        names = stays_gaussian(self.model) if self.consistent else linear
+        names: tuple[str, ...] = "coefficients", "reward", "potential"
+        if self.consistent:
+            log_policy = self.average([each.log_policy for each in self.components])
+            policy = self.average([each.policy for each in self.components])
+            names = stays_gaussian(self.model, log_policy, policy, np.sqrt(self.scales.moment(2)))
         return name in names and self.shape.is_gaussian
 
     @property

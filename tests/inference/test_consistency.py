@@ -38,6 +38,15 @@ def test_draws_are_soft_optimal_and_match_the_summaries(discount, residual):
     np.testing.assert_allclose(unchanged["lower"], posterior.summary("policy")["lower"], atol=1e-6)
 
 
+def test_a_long_log_has_gaussian_bands_that_its_draws_bear_out():
+    world = birl.datasets.gridworld(4, state_residual=0.3, action_residual=0.3)
+    posterior = birl.fit(world.demos, world.mdp, world.features, draws=8000)
+    assert posterior._fitted.result.has_gaussian("reward")
+    table, drawn = posterior.summary("reward"), posterior.draws.posterior["reward"].values[0]
+    ends = np.quantile(drawn.reshape(8000, -1), [0.05, 0.95], axis=0).T
+    assert np.abs((table[["lower", "upper"]] - ends).div(table["sd"], axis=0)).max(axis=None) < 0.12
+
+
 def test_a_small_residual_is_not_overruled():
     posterior = birl.fit(GRID.demos, GRID.mdp, GRID.features, residual=birl.Residual(0.01, 0.01))
     drawn = posterior.draws.posterior

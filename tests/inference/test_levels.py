@@ -43,14 +43,17 @@ def test_a_fit_and_all_that_is_built_on_it_ignore_a_constant(discount, tmp_path)
         np.testing.assert_allclose(ask(moved), ask(plain), atol=1e-4)
 
     # The reward and the potential are still those of the features as given.
-    drawn = plain.draws.posterior["coefficients"].values[0, :, 0]
-    exact = constant[:, 0] * plain.summary().loc["first", "mean"]
-    # Without a future the reward is Gaussian, so its summary needs no draws.
-    paid = constant[:, 0] * drawn.mean()
-    reward = paid if discount else exact
+    drawn, exact = plain.draws.posterior["coefficients"][0, :, 0], plain.summary().loc["first"]
+    first = {
+        name: exact
+        if plain._fitted.result.has_gaussian(name)
+        else {"mean": float(drawn.mean()), "sd": float(drawn.std(ddof=1))}
+        for name in ("reward", "potential")
+    }
+    reward, paid = (constant[:, 0] * each["mean"] for each in first.values())
     for name, expected in ("reward", reward.repeat(3)), ("potential", paid / (1 - discount)):
         np.testing.assert_allclose(moved.summary(name)["mean"], expected, rtol=1e-4)
-    sd = constant[1, 0] * drawn.std(ddof=1)
+    sd = constant[1, 0] * first["potential"]["sd"]
     assert moved.contrast({(1, 0): 1}, of="reward")["mean"] == pytest.approx(reward[1], rel=1e-4)
     assert moved.summary("potential")["sd"][1] == pytest.approx(sd / (1 - discount), rel=1e-4)
 
