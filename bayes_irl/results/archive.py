@@ -15,7 +15,7 @@ from bayes_irl.results.files import checked_path, write_atomically
 from bayes_irl.results.saved_labels import pack_index, unpack_index
 
 FORMAT = "bayes_irl posterior"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def write_archive(path: Any, contents: dict[str, Any], readable: dict[str, xr.Dataset]) -> None:

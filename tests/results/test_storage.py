@@ -101,7 +101,7 @@ def test_a_loaded_posterior_answers_further_questions(posterior, saved):
 
 def test_plain_xarray_opens_the_file(posterior, saved):
     tree = xr.load_datatree(saved)
-    assert tree.attrs["format_version"] == 2
+    assert tree.attrs["format_version"] == 3
     xr.testing.assert_equal(tree.posterior.coefficients, posterior.draws.posterior.coefficients)
     np.testing.assert_array_equal(
         tree.reward["sd"].values.ravel(), posterior.summary("reward")["sd"]
