@@ -1,20 +1,20 @@
 """Bayesian reward inference from logs of decisions."""
 
 from bayes_irl import datasets
+from bayes_irl.data.demonstrations import Demonstrations
+from bayes_irl.data.features import indicator_features
 from bayes_irl.errors import FitWarning, InputError, SolveError
 from bayes_irl.front.choices import fit_choices, fit_comparisons
-from bayes_irl.front.feature_files import read_features
 from bayes_irl.front.fit import condition_on_policy, fit, numpyro_model
 from bayes_irl.front.loading import load
 from bayes_irl.front.mdp import MDP
 from bayes_irl.front.policy import fit_policy, least_squares_reward
 from bayes_irl.front.posterior import Posterior
 from bayes_irl.front.pro_rl import pro_rl
-from bayes_irl.front.readers import read_demonstrations
-from bayes_irl.inference.priors import Residual
-from bayes_irl.problem.continuous import ContinuousMDP
-from bayes_irl.problem.demonstrations import Demonstrations
-from bayes_irl.problem.features import indicator_features
+from bayes_irl.io.features import read_features
+from bayes_irl.io.readers import read_demonstrations
+from bayes_irl.model.priors import Residual
+from bayes_irl.spaces.basis.space import ContinuousMDP
 
 __all__ = [
     "MDP",

@@ -15,9 +15,9 @@ import xarray as xr
 from beartype.door import is_bearable
 
 import bayes_irl as birl
+from bayes_irl.data.checking import RULES, argument_types
+from bayes_irl.data.log import Log
 from bayes_irl.front.continuous import ContinuousPosterior
-from bayes_irl.problem.checking import RULES, argument_types
-from bayes_irl.problem.log import Log
 from bayes_irl.results.report import page
 
 NAMED = [getattr(module, name) for module in (birl, birl.datasets) for name in module.__all__]

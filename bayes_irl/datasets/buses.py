@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from bayes_irl.data.checking import type_checked
+from bayes_irl.data.demonstrations import Demonstrations
 from bayes_irl.errors import InputError
 from bayes_irl.front.mdp import MDP
-from bayes_irl.problem.checking import type_checked
-from bayes_irl.problem.demonstrations import Demonstrations
 
 SOURCE = (
     "https://raw.githubusercontent.com/OpenSourceEconomics/zurcher-data/"

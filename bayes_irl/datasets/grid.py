@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from bayes_irl.data.argument_types import ArrayLike
+from bayes_irl.data.arguments import random_generator, require_count
+from bayes_irl.data.checking import type_checked
+from bayes_irl.data.demonstrations import Demonstrations
+from bayes_irl.data.limits import check_size
+from bayes_irl.data.transitions import real_array
 from bayes_irl.errors import InputError
 from bayes_irl.front.mdp import MDP
-from bayes_irl.problem.argument_types import ArrayLike
-from bayes_irl.problem.arguments import random_generator, require_count
-from bayes_irl.problem.checking import type_checked
-from bayes_irl.problem.demonstrations import Demonstrations
-from bayes_irl.problem.limits import check_size
-from bayes_irl.problem.transitions import real_array
 
 MOVES = {"stay": (0, 0), "up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
 # The reward for a step spent on each terrain. The first is the base.

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from bayes_irl.problem.estimation import STAND_INS
-from bayes_irl.problem.mdp import DecisionProblem
+from bayes_irl.spaces.tabular.estimation import STAND_INS
+from bayes_irl.spaces.tabular.space import TabularSpace
 
 # Every possible move keeps this share of its estimate, so that an episode can always end.
 KEPT_SHARE = 1e-6
@@ -17,7 +17,7 @@ class DynamicsSampler:
     destination is drawn anew each time.
     """
 
-    def __init__(self, problem: DecisionProblem) -> None:
+    def __init__(self, problem: TabularSpace) -> None:
         assert problem.uncertainty is not None
         self._problem, self._arrivals = problem, problem.uncertainty.arrivals
         elsewhere = (problem.uncertainty.elsewhere * problem.available).reshape(-1, 1)

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayes_irl.decisions.pro_rl import Rows, Solution, solve_pro_rl
-from bayes_irl.inference.samples import Result
-from bayes_irl.problem.mdp import DecisionProblem
+from bayes_irl.decisions.pro_rl import Rows, SaddlePoint, solve_pro_rl
+from bayes_irl.engines.nuts.samples import Result
+from bayes_irl.spaces.tabular.space import TabularSpace
 
 UNUSED_RATIO = 1e-6
 
@@ -18,11 +18,11 @@ def default_regularization(counts: np.ndarray, temperature: float) -> float:
 
 def improve(
     result: Result,
-    problem: DecisionProblem,
+    problem: TabularSpace,
     initial: np.ndarray,
     regularization: float,
     max_ratio: float | None,
-) -> tuple[Solution, np.ndarray]:
+) -> tuple[SaddlePoint, np.ndarray]:
     """The solution, and the posterior mean (S, A) of the logged behaviour."""
     reward, behaviour = _mean_reward_and_policy(result, problem)
     counts = result.model.counts
@@ -48,9 +48,7 @@ def improve(
     return replace(solution, policy=np.where(guided, solution.policy, behaviour)), behaviour
 
 
-def _mean_reward_and_policy(
-    result: Result, problem: DecisionProblem
-) -> tuple[np.ndarray, np.ndarray]:
+def _mean_reward_and_policy(result: Result, problem: TabularSpace) -> tuple[np.ndarray, np.ndarray]:
     """The reward is shaped to an advantage, so that what no data can pin down plays no part."""
     log_policy, policy = np.zeros((2, *problem.available.shape))
     for _, draws in result.batches():

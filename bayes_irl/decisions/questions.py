@@ -11,8 +11,8 @@ from scipy.special import entr
 from bayes_irl.decisions.dynamics import DynamicsSampler
 from bayes_irl.decisions.stack import KnownDynamics, Stack, repeated
 from bayes_irl.decisions.worlds import Worlds
-from bayes_irl.numerics.levels import Levels, lifetime
-from bayes_irl.problem.mdp import DecisionProblem
+from bayes_irl.spaces.levels import Levels, lifetime
+from bayes_irl.spaces.tabular.space import TabularSpace
 
 type Answers = dict[str, np.ndarray]
 
@@ -79,7 +79,7 @@ class Evaluation:
 class Embedding:
     """Where the fitted problem's states and actions stand among those of the `changed` one."""
 
-    changed: DecisionProblem
+    changed: TabularSpace
     states: np.ndarray
     actions: np.ndarray
 
@@ -108,7 +108,7 @@ class Embedding:
         shape = copies * changed.available.size, copies * changed.n_states
         return sparse.csr_array((entries.data, (pairs[entries.row], states[entries.col])), shape)
 
-    def same_moves(self, fitted: DecisionProblem) -> np.ndarray:
+    def same_moves(self, fitted: TabularSpace) -> np.ndarray:
         """Boolean (S, A): the changed problem's pairs that move just as they did."""
         distance = abs(self.changed.transitions - self.moves(fitted.transitions)).sum(axis=1)
         return (distance.reshape(self.changed.available.shape) < 1e-12) & self.changed.available
@@ -122,7 +122,7 @@ class Change:
     units and the changed problem's shape. `initial` is over the fitted states.
     """
 
-    fitted: DecisionProblem
+    fitted: TabularSpace
     embedding: Embedding
     offset: np.ndarray  # (S, A)
     per_coefficient: np.ndarray  # (S, A, K)

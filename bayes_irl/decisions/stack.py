@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from bayes_irl.numerics.bellman import solve_bellman
-from bayes_irl.numerics.process import Process
-from bayes_irl.problem.mdp import DecisionProblem
+from bayes_irl.spaces.tabular.bellman import solve_bellman
+from bayes_irl.spaces.tabular.process import Process
+from bayes_irl.spaces.tabular.space import TabularSpace
 
 STACKED_STATES = 8_000
 STACKED_MOVES = 1_000_000
@@ -17,7 +17,7 @@ LONG_RUN = 1e9
 ITERATIVE_LONG_RUN = 1e6
 
 
-def stack_size(problem: DecisionProblem) -> int:
+def stack_size(problem: TabularSpace) -> int:
     """How many draws to stack: enough to hide the fixed cost of a sparse solve."""
     if problem.n_states > MOST_STACKED_DENSE_STATES and Process.of(problem).method != "sparse":
         return 1
@@ -32,7 +32,7 @@ def repeated(matrix: sparse.csr_array, copies: int) -> sparse.csr_array:
 class Stack:
     """Dynamics (draws·S·A, draws·S), a block for each draw. Arrays have the draws first."""
 
-    def __init__(self, problem: DecisionProblem, transitions: sparse.csr_array) -> None:
+    def __init__(self, problem: TabularSpace, transitions: sparse.csr_array) -> None:
         self.problem, self.transitions = problem, transitions
         self.size = transitions.shape[1] // problem.n_states
 
@@ -92,7 +92,7 @@ class Stack:
 class KnownDynamics:
     """Stacks of a problem's own dynamics. The last is kept, with its fill-reducing order."""
 
-    def __init__(self, problem: DecisionProblem) -> None:
+    def __init__(self, problem: TabularSpace) -> None:
         self._problem = problem
         self._last: Stack | None = None
 

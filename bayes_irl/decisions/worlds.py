@@ -8,11 +8,11 @@ import numpy as np
 
 from bayes_irl.decisions.dynamics import DynamicsSampler
 from bayes_irl.decisions.stack import KnownDynamics, Stack
-from bayes_irl.inference.linearised import Noise, WithResidual, linearise
-from bayes_irl.inference.mixture import Mixture
-from bayes_irl.inference.samples import Result
-from bayes_irl.numerics.softmax import log_softmax
-from bayes_irl.problem.mdp import DecisionProblem
+from bayes_irl.engines.closed_form.tabular.linearised import Noise, WithResidual, linearise
+from bayes_irl.engines.closed_form.tabular.mixture import Mixture
+from bayes_irl.engines.nuts.samples import Result
+from bayes_irl.linalg.softmax import log_softmax
+from bayes_irl.spaces.tabular.space import TabularSpace
 
 MOST_FLOOR_DRAWS = 250
 
@@ -39,7 +39,7 @@ class Worlds(NamedTuple):
 class WorldSampler:
     """Streams `n_draws` worlds, `size` at a time. Every pass gives the same ones."""
 
-    def __init__(self, result: Result, problem: DecisionProblem, n_draws: int, size: int) -> None:
+    def __init__(self, result: Result, problem: TabularSpace, n_draws: int, size: int) -> None:
         if isinstance(result, Mixture):
             result = replace(result, n_draws=n_draws, consistent=True)
         self._result, self._problem, self._size = result, problem, size

@@ -2,21 +2,21 @@
 
 from typing import Any
 
+from bayes_irl.data.arguments import require_count
 from bayes_irl.errors import InputError
-from bayes_irl.problem.arguments import require_count
-from bayes_irl.problem.continuous import ContinuousMDP
-from bayes_irl.problem.mdp import DecisionProblem
+from bayes_irl.spaces.basis.space import ContinuousMDP
+from bayes_irl.spaces.tabular.space import TabularSpace
 
 METHODS = ("closed_form", "nuts")
 
 
-def require_mdp(mdp: Any) -> DecisionProblem:
+def require_mdp(mdp: Any) -> TabularSpace:
     if isinstance(mdp, ContinuousMDP):
         raise InputError(
             "This needs a finite MDP. A ContinuousMDP works with `fit`, `fit_policy` and "
             "`least_squares_reward`."
         )
-    if not isinstance(mdp, DecisionProblem):
+    if not isinstance(mdp, TabularSpace):
         raise InputError(
             f"`mdp` must be an MDP, but it is a {type(mdp).__name__}. Build one with `MDP(...)`, "
             "or from the log with `MDP.estimate(demos, discount)`."

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayes_irl.data.display import counted
+from bayes_irl.data.features import align_features
+from bayes_irl.data.labels import as_index, listing, match, nearest, show
 from bayes_irl.decisions.questions import Change, Embedding
 from bayes_irl.errors import InputError
-from bayes_irl.problem.display import counted
-from bayes_irl.problem.features import align_features
-from bayes_irl.problem.labels import as_index, listing, match, nearest, show
-from bayes_irl.problem.mdp import DecisionProblem
 from bayes_irl.results.fitted import Fitted
+from bayes_irl.spaces.tabular.space import TabularSpace
 
 
-def changed_problem(fitted: DecisionProblem, mdp: Any, discount: Any, available: Any) -> Embedding:
+def changed_problem(fitted: TabularSpace, mdp: Any, discount: Any, available: Any) -> Embedding:
     problem = fitted if mdp is None else mdp
     replaced = {} if discount is None else {"discount": discount}
     if available is not None:
@@ -87,14 +87,14 @@ def read_change(
     return Change(fitted.problem, embedding, offset, per_coefficient, initial), words
 
 
-def _filled(value: Any, problem: DecisionProblem, name: str, default: Any) -> np.ndarray:
+def _filled(value: Any, problem: TabularSpace, name: str, default: Any) -> np.ndarray:
     """An (S, A) array, with `default` at the pairs that a labelled `value` leaves out."""
     array = problem.aligned(value, problem.actions, name)
     is_labelled = hasattr(value, "keys") or hasattr(value, "dims")
     return np.where(np.isnan(array), default, array) if is_labelled else array
 
 
-def _new_reward(given: Any, fitted: DecisionProblem, embedding: Embedding) -> np.ndarray:
+def _new_reward(given: Any, fitted: TabularSpace, embedding: Embedding) -> np.ndarray:
     problem = embedding.changed
     opened = problem.available & ~embedding.pairs(fitted.available)
     if given is not None and not opened.any():
@@ -140,7 +140,7 @@ def _by_feature(given: Any, names: pd.Index, argument: str) -> dict[int, float]:
     return {int(i): float(number) for i, (_, number) in zip(found, given.items(), strict=True)}
 
 
-def _describe(fitted: DecisionProblem, embedding: Embedding) -> list[str]:
+def _describe(fitted: TabularSpace, embedding: Embedding) -> list[str]:
     problem, before = embedding.changed, embedding.pairs(fitted.available)
     masks = {
         "the dynamics of {}": problem.available & before & ~embedding.same_moves(fitted),

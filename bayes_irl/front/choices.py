@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Any
 
+from bayes_irl.data.argument_types import Column, Columns, FilePath, Frame, Label
+from bayes_irl.data.checking import KeywordsOf, type_checked
+from bayes_irl.data.choices import OneShot, choice_table, comparison_table
+from bayes_irl.data.table import InputTable, as_list
 from bayes_irl.front.fit import fit
 from bayes_irl.front.mdp import MDP
 from bayes_irl.front.posterior import Posterior
-from bayes_irl.front.tables import FileOptions, frame_or_file
-from bayes_irl.problem.argument_types import Column, Columns, FilePath, Frame, Label
-from bayes_irl.problem.checking import KeywordsOf, type_checked
-from bayes_irl.problem.choices import OneShot, choice_table, comparison_table
-from bayes_irl.problem.table import Table, as_list
+from bayes_irl.io.tables import FileOptions, frame_or_file
 
 type FitKeywords = Annotated[Any, KeywordsOf(fit, FileOptions, but=("demos", "mdp"))]
 
@@ -46,7 +46,7 @@ def fit_choices(
     """
     named = [*as_list(occasion), alternative, chosen, *as_list(features)]
     frame = frame_or_file(frame, named, FileOptions.pop_from(keywords))
-    table = Table(frame, "the choice table")
+    table = InputTable(frame, "the choice table")
     return _fit(
         choice_table(table, occasion, alternative, chosen, features, base), temperature, keywords
     )
@@ -86,7 +86,7 @@ def fit_comparisons(
     frame = frame_or_file(frame, [name for name in named if not isinstance(name, bool)], options)
     # `sheet` is that of the comparisons.
     features = frame_or_file(features, ["item"], replace(options, sheet=None))
-    table = Table(frame, "the comparisons")
+    table = InputTable(frame, "the comparisons")
     problem = comparison_table(table, first, second, wins, winner, features, base, advantage)
     return _fit(problem, temperature, keywords)
 

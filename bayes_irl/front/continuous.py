@@ -6,6 +6,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import pandas as pd
 
+from bayes_irl.data.argument_types import FilePath, ReportSection, Several, States
+from bayes_irl.data.checking import type_checked
+from bayes_irl.data.demonstrations import Demonstrations
+from bayes_irl.data.labels import listing
 from bayes_irl.errors import InputError
 from bayes_irl.front.continuous_policy import (
     ContinuousPolicy,
@@ -16,11 +20,6 @@ from bayes_irl.front.examining import TITLE
 from bayes_irl.front.posterior import Posterior
 from bayes_irl.front.refitting import Refitting
 from bayes_irl.front.slicing import Slicing
-from bayes_irl.problem.argument_types import FilePath, ReportSection, Several, States
-from bayes_irl.problem.checking import type_checked
-from bayes_irl.problem.continuous import ContinuousMDP
-from bayes_irl.problem.demonstrations import Demonstrations
-from bayes_irl.problem.labels import listing
 from bayes_irl.results.continuous import ContinuousFit
 from bayes_irl.results.continuous_checks import MOST_ROWS, ContinuousChecks
 from bayes_irl.results.continuous_contrasts import ContinuousContrasts
@@ -30,6 +29,7 @@ from bayes_irl.results.printing import headline_tables
 from bayes_irl.results.scores import has_episodes
 from bayes_irl.results.sensitivity import Sensitivity
 from bayes_irl.results.slices import SAMPLE_ROWS
+from bayes_irl.spaces.basis.space import ContinuousMDP
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -182,7 +182,7 @@ class ContinuousPosterior(Slicing, Refitting, Posterior):  # type: ignore[misc]
     def _checks(self) -> ContinuousChecks:  # type: ignore[override]
         if self._recipe is not None:
             return ContinuousChecks(self._slicer, self._refits, MOST_ROWS)
-        from bayes_irl.results.saved_functions import Remembered
+        from bayes_irl.storage.functions import Remembered
 
         # A file holds the values of the user's functions at a sample of the log only.
         functions = [*self._features.values(), self.mdp.terminal, self.mdp.basis]

@@ -6,30 +6,30 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from bayes_irl.front.continuous import ContinuousPosterior
-from bayes_irl.inference.continuous.closed_form import Model, Peak, Sample
-from bayes_irl.inference.continuous.design import Design
-from bayes_irl.inference.continuous.fitted import fit_model
-from bayes_irl.inference.continuous.model import (
+from bayes_irl.data.demonstrations import Demonstrations
+from bayes_irl.engines.closed_form.basis.draws import fit_model
+from bayes_irl.engines.closed_form.basis.mode import BasisModel, Peak, Sample
+from bayes_irl.engines.closed_form.basis.model import (
     all_moves,
     can_end,
     estimate_dynamics,
     resolve_priors,
     weight_function,
 )
-from bayes_irl.inference.continuous.policy import fit_softmax
-from bayes_irl.inference.continuous.selection import SAMPLE_ROWS, choose_basis
-from bayes_irl.inference.model import checked_residual
-from bayes_irl.inference.priors import Residual
-from bayes_irl.numerics.memory import require_memory
-from bayes_irl.numerics.progress import progress_bar
-from bayes_irl.problem.continuous import ContinuousMDP
-from bayes_irl.problem.continuous_log import ContinuousLog
-from bayes_irl.problem.demonstrations import Demonstrations
+from bayes_irl.engines.closed_form.basis.policy import fit_softmax
+from bayes_irl.engines.closed_form.basis.selection import SAMPLE_ROWS, choose_basis
+from bayes_irl.engines.closed_form.tabular.model import checked_residual
+from bayes_irl.front.continuous import ContinuousPosterior
+from bayes_irl.memory import require_memory
+from bayes_irl.model.priors import Residual
+from bayes_irl.progress import progress_bar
 from bayes_irl.results.continuous import ContinuousFit
 from bayes_irl.results.continuous_refits import Recipe
 from bayes_irl.results.continuous_trouble import log_trouble
 from bayes_irl.results.printing import describe_engine, describe_scales
+from bayes_irl.spaces.basis.design import Design
+from bayes_irl.spaces.basis.log import ContinuousLog
+from bayes_irl.spaces.basis.space import ContinuousMDP
 
 _SHOWN_STATES = 200
 
@@ -62,7 +62,7 @@ def fit_continuous(
         )
         require_memory(20 * total * design.size, "This fit", "Lower `draws`.")
         priors = resolve_priors(design, mdp, moves, residual, coefficient_prior, potential_prior)
-        model = Model(design, estimate_dynamics(log, mdp, moves, design, rng), priors)
+        model = BasisModel(design, estimate_dynamics(log, mdp, moves, design, rng), priors)
         mle = fit_softmax(Design(log.choices, basis, tick=bar.update), rng)
         sampler = partial(_sample, chains, draws, seed, bar) if method == "nuts" else None
         result = fit_model(model, mle, weights, draws, rng, sampler)
@@ -88,8 +88,8 @@ def fit_continuous(
 def _sample(
     chains: int, draws: int, seed: int, fitting: tqdm, peak: Peak
 ) -> tuple[Sample, dict[str, np.ndarray]]:
-    from bayes_irl.inference.chains import WARMUP
-    from bayes_irl.inference.continuous.nuts import sample_nuts
+    from bayes_irl.engines.nuts.basis import sample_nuts
+    from bayes_irl.engines.nuts.chains import WARMUP
 
     design = peak.linear.model.design
     require_memory(

@@ -6,24 +6,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_irl.errors import FitWarning, InputError, warn
-from bayes_irl.inference.continuous.design import Design, evaluate
-from bayes_irl.inference.continuous.least_squares import shape_policy
-from bayes_irl.inference.continuous.model import (
+from bayes_irl.data.argument_types import States
+from bayes_irl.data.checking import type_checked
+from bayes_irl.data.demonstrations import Demonstrations
+from bayes_irl.data.labels import listing
+from bayes_irl.engines.closed_form.basis.least_squares import shape_policy
+from bayes_irl.engines.closed_form.basis.model import (
     all_moves,
     can_end,
     estimate_dynamics,
     weight_function,
 )
-from bayes_irl.inference.continuous.policy import SoftmaxPolicy, fit_softmax
-from bayes_irl.inference.continuous.selection import choose_basis
-from bayes_irl.numerics.basis import Basis
-from bayes_irl.problem.argument_types import States
-from bayes_irl.problem.checking import type_checked
-from bayes_irl.problem.continuous import ContinuousMDP, state_array
-from bayes_irl.problem.continuous_log import ContinuousLog
-from bayes_irl.problem.demonstrations import Demonstrations
-from bayes_irl.problem.labels import listing
+from bayes_irl.engines.closed_form.basis.policy import SoftmaxPolicy, fit_softmax
+from bayes_irl.engines.closed_form.basis.selection import choose_basis
+from bayes_irl.errors import FitWarning, InputError, warn
+from bayes_irl.spaces.basis.columns import Basis
+from bayes_irl.spaces.basis.design import Design, evaluate
+from bayes_irl.spaces.basis.log import ContinuousLog
+from bayes_irl.spaces.basis.space import ContinuousMDP, state_array
 
 
 @type_checked

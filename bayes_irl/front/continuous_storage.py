@@ -8,22 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayes_irl.data.demonstrations import Demonstrations
+from bayes_irl.data.labels import listing, show
+from bayes_irl.engines.closed_form.basis.draws import ContinuousDraws
+from bayes_irl.engines.closed_form.basis.policy import SoftmaxPolicy
 from bayes_irl.errors import InputError
 from bayes_irl.front.continuous_policy import ContinuousReward
-from bayes_irl.inference.continuous.fitted import ContinuousDraws
-from bayes_irl.inference.continuous.network import Network
-from bayes_irl.inference.continuous.policy import SoftmaxPolicy
-from bayes_irl.inference.continuous.resolution import Ripples
-from bayes_irl.numerics.basis import Basis
-from bayes_irl.problem.continuous import ContinuousMDP
-from bayes_irl.problem.continuous_log import thin
-from bayes_irl.problem.demonstrations import Demonstrations
-from bayes_irl.problem.labels import listing, show
-from bayes_irl.results import saved_functions as functions
-from bayes_irl.results.archive import write_archive
 from bayes_irl.results.continuous import ContinuousFit
 from bayes_irl.results.slices import Slicer
-from bayes_irl.results.storage import pack_log, readable_groups, record, unpack_log
+from bayes_irl.spaces.basis.columns import Basis
+from bayes_irl.spaces.basis.log import thin
+from bayes_irl.spaces.basis.network import Network
+from bayes_irl.spaces.basis.resolution import Ripples
+from bayes_irl.spaces.basis.space import ContinuousMDP
+from bayes_irl.storage import functions
+from bayes_irl.storage.archive import write_archive
+from bayes_irl.storage.records import pack_log, readable_groups, record, unpack_log
 
 _LAST_STATES = 200
 

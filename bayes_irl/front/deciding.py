@@ -4,24 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from bayes_irl.data.argument_types import ByFeature, FeatureSet, Flags, Labels, PolicyLike, Values
+from bayes_irl.data.arguments import require_count
+from bayes_irl.data.checking import type_checked
 from bayes_irl.decisions.improvement import default_regularization, improve
 from bayes_irl.decisions.questions import Evaluation
 from bayes_irl.errors import FitWarning, InputError, warn
 from bayes_irl.front.changes import changed_problem, read_change
-from bayes_irl.problem.argument_types import (
-    ByFeature,
-    FeatureSet,
-    Flags,
-    Labels,
-    PolicyLike,
-    Values,
-)
-from bayes_irl.problem.arguments import require_count
-from bayes_irl.problem.checking import type_checked
-from bayes_irl.problem.mdp import DecisionProblem
-from bayes_irl.problem.simulation import start_probabilities
 from bayes_irl.results.decisions import Counterfactual, Improvement, PolicyValue
 from bayes_irl.results.fitted import Fitted
+from bayes_irl.spaces.tabular.simulation import start_probabilities
+from bayes_irl.spaces.tabular.space import TabularSpace
 
 # Each draw costs several solves, so by default large problems use fewer.
 SOLVED_PAIRS = 2_000_000
@@ -35,7 +28,7 @@ class Deciding:
 
     def counterfactual(
         self,
-        mdp: DecisionProblem | None = None,
+        mdp: TabularSpace | None = None,
         reward_change: Values | None = None,
         *,
         coefficients: ByFeature | None = None,

@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from bayes_irl.errors import InputError
-from bayes_irl.inference.evidence import log_evidence, why_no_evidence
-from bayes_irl.problem.argument_types import (
+from bayes_irl.data.argument_types import (
     FilePath,
     Label,
     Labels,
@@ -18,9 +16,11 @@ from bayes_irl.problem.argument_types import (
     States,
     Weights,
 )
-from bayes_irl.problem.arguments import require_count
-from bayes_irl.problem.checking import type_checked
-from bayes_irl.problem.demonstrations import Demonstrations
+from bayes_irl.data.arguments import require_count
+from bayes_irl.data.checking import type_checked
+from bayes_irl.data.demonstrations import Demonstrations
+from bayes_irl.engines.closed_form.tabular.evidence import log_evidence, why_no_evidence
+from bayes_irl.errors import InputError
 from bayes_irl.results import scores
 from bayes_irl.results.checks import Checks
 from bayes_irl.results.contrasts import Contrasts

@@ -4,22 +4,22 @@ from typing import Any
 
 import numpy as np
 
+from bayes_irl.data.argument_types import ArrayLike, Distribution, FeatureSet, PolicyLike
+from bayes_irl.data.checking import type_checked
+from bayes_irl.data.demonstrations import Demonstrations, require_demonstrations
+from bayes_irl.data.features import Features, align_features
+from bayes_irl.engines.closed_form.tabular.model import TabularModel, resolve_priors
+from bayes_irl.engines.run import run_engine
 from bayes_irl.errors import FitWarning, InputError, warn
 from bayes_irl.front.arguments import check_engine, require_mdp
 from bayes_irl.front.continuous_fit import fit_continuous
 from bayes_irl.front.policy import log_of_policy
 from bayes_irl.front.posterior import Posterior
-from bayes_irl.inference.engines import run_engine
-from bayes_irl.inference.model import Model, resolve_priors
-from bayes_irl.inference.priors import Residual
-from bayes_irl.numerics.process import Process
-from bayes_irl.problem.argument_types import ArrayLike, Distribution, FeatureSet, PolicyLike
-from bayes_irl.problem.checking import type_checked
-from bayes_irl.problem.continuous import ContinuousMDP
-from bayes_irl.problem.demonstrations import Demonstrations, require_demonstrations
-from bayes_irl.problem.features import Features, align_features
-from bayes_irl.problem.mdp import DecisionProblem
+from bayes_irl.model.priors import Residual
 from bayes_irl.results.fitted import Fitted
+from bayes_irl.spaces.basis.space import ContinuousMDP
+from bayes_irl.spaces.tabular.process import Process
+from bayes_irl.spaces.tabular.space import TabularSpace
 
 LEARNT = Residual()
 
@@ -27,7 +27,7 @@ LEARNT = Residual()
 @type_checked
 def fit(
     demos: Demonstrations,
-    mdp: DecisionProblem | ContinuousMDP,
+    mdp: TabularSpace | ContinuousMDP,
     features: FeatureSet | None = None,
     *,
     method: str = "closed_form",
@@ -76,7 +76,7 @@ def fit(
 @type_checked
 def condition_on_policy(
     policy: PolicyLike,
-    mdp: DecisionProblem,
+    mdp: TabularSpace,
     features: FeatureSet | None = None,
     *,
     method: str = "closed_form",
@@ -118,7 +118,7 @@ def condition_on_policy(
 @type_checked
 def numpyro_model(
     demos: Demonstrations,
-    mdp: DecisionProblem,
+    mdp: TabularSpace,
     features: FeatureSet | None = None,
     *,
     residual: Residual | None = LEARNT,
@@ -144,7 +144,7 @@ def numpyro_model(
     """
     import jax
 
-    from bayes_irl.inference.numpyro_model import Inputs, choice_model, dynamics_fit
+    from bayes_irl.engines.numpyro_model import Inputs, choice_model, dynamics_fit
 
     if not jax.config.jax_enable_x64:
         raise InputError(
@@ -158,20 +158,20 @@ def numpyro_model(
 
 
 def build_model(
-    mdp: DecisionProblem,
+    mdp: TabularSpace,
     features: Features,
     counts: np.ndarray,
     residual: Residual | None,
     coefficient_prior: Any,
     potential_prior: Any,
     known_log_policy: np.ndarray | None = None,
-) -> Model:
+) -> TabularModel:
     priors = resolve_priors(mdp, features, residual, coefficient_prior, potential_prior)
     uncertainty = mdp.uncertainty if mdp.discount > 0 else None
     # A constant moves the potential, so under a prior on that it is no longer idle.
     centring = potential_prior is None
     process = Process.of(mdp)
-    return Model(
+    return TabularModel(
         process,
         features.values,
         counts,

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping
 
+from bayes_irl.data.argument_types import FilePath
+from bayes_irl.data.checking import type_checked
 from bayes_irl.errors import InputError
 from bayes_irl.front.continuous import ContinuousPosterior
 from bayes_irl.front.mdp import MDP
 from bayes_irl.front.posterior import Posterior
-from bayes_irl.problem.argument_types import FilePath
-from bayes_irl.problem.checking import type_checked
 
 
 @type_checked
@@ -33,8 +33,8 @@ def load(
     True
     """
     from bayes_irl.front.continuous_storage import restore_continuous
-    from bayes_irl.results.archive import read_archive
-    from bayes_irl.results.storage import restore_fitted
+    from bayes_irl.storage.archive import read_archive
+    from bayes_irl.storage.records import restore_fitted
 
     contents = read_archive(path)
     given = {"features": features, "terminal": terminal, "simulator": simulator, "basis": basis}

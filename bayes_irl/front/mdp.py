@@ -5,12 +5,7 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 
-from bayes_irl.errors import InputError
-from bayes_irl.front.readers import read_transitions
-from bayes_irl.front.tables import FileOptions
-from bayes_irl.numerics.bellman import solve_bellman
-from bayes_irl.numerics.process import Process
-from bayes_irl.problem.argument_types import (
+from bayes_irl.data.argument_types import (
     Column,
     Columns,
     Environment,
@@ -22,26 +17,31 @@ from bayes_irl.problem.argument_types import (
     Transitions,
     Values,
 )
-from bayes_irl.problem.checking import KeywordsOf, type_checked
-from bayes_irl.problem.demonstrations import Demonstrations
-from bayes_irl.problem.dynamics_table import read_moves
-from bayes_irl.problem.ends import (
+from bayes_irl.data.checking import KeywordsOf, type_checked
+from bayes_irl.data.demonstrations import Demonstrations
+from bayes_irl.data.environments import gymnasium_dynamics
+from bayes_irl.data.labels import show
+from bayes_irl.data.table import InputTable, as_list
+from bayes_irl.errors import InputError
+from bayes_irl.io.readers import read_transitions
+from bayes_irl.io.tables import FileOptions
+from bayes_irl.spaces.tabular.bellman import solve_bellman
+from bayes_irl.spaces.tabular.dynamics_table import read_moves
+from bayes_irl.spaces.tabular.ends import (
     count_outcomes,
     place_ends,
     shown_ends,
     with_end_label,
     with_end_position,
 )
-from bayes_irl.problem.environments import gymnasium_dynamics
-from bayes_irl.problem.estimation import estimate_dynamics
-from bayes_irl.problem.labels import show
-from bayes_irl.problem.mdp import DecisionProblem, available_mask, terminal_mask
-from bayes_irl.problem.simulation import simulate_log
-from bayes_irl.problem.support import check_within_support, logged_labels, read_support
-from bayes_irl.problem.table import Table, as_list
+from bayes_irl.spaces.tabular.estimation import estimate_dynamics
+from bayes_irl.spaces.tabular.process import Process
+from bayes_irl.spaces.tabular.simulation import simulate_log
+from bayes_irl.spaces.tabular.space import TabularSpace, available_mask, terminal_mask
+from bayes_irl.spaces.tabular.support import check_within_support, logged_labels, read_support
 
-type MDPKeywords = Annotated[Any, KeywordsOf(DecisionProblem, but=("transitions",))]
-type TableKeywords = Annotated[Any, KeywordsOf(DecisionProblem, FileOptions, but=("transitions",))]
+type MDPKeywords = Annotated[Any, KeywordsOf(TabularSpace, but=("transitions",))]
+type TableKeywords = Annotated[Any, KeywordsOf(TabularSpace, FileOptions, but=("transitions",))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +56,7 @@ class Solution:
 
 
 @type_checked
-class MDP(DecisionProblem):
+class MDP(TabularSpace):
     """A finite decision problem without its reward.
 
     Args:
@@ -125,7 +125,7 @@ class MDP(DecisionProblem):
         """
         options = FileOptions.pop_from(keywords)
         frame = read_transitions(frame, state, action, next_state, [probability], options)
-        table = Table(frame, "the dynamics table")
+        table = InputTable(frame, "the dynamics table")
         labels = keywords.pop("states", None), keywords.pop("actions", None)
         moves = read_moves(table, state, action, next_state, probability, *labels)
         if keywords.get("available") is None:
@@ -158,7 +158,7 @@ class MDP(DecisionProblem):
         discount: float,
         *,
         prior: float | None = None,
-        support: Transitions | Frame | FilePath | DecisionProblem | None = None,
+        support: Transitions | Frame | FilePath | TabularSpace | None = None,
         **keywords: TableKeywords,
     ) -> Self:
         """Dynamics from a log, with their uncertainty, which `fit` carries into the bands.
@@ -179,7 +179,7 @@ class MDP(DecisionProblem):
         if prior is not None and not 0 < prior < np.inf:
             raise InputError(f"prior must be a positive number of moves, not {show(prior)}.")
         keywords = {name: value for name, value in keywords.items() if value is not None}
-        if isinstance(support, DecisionProblem):
+        if isinstance(support, TabularSpace):
             inherited = ("states", "actions", "terminal", "coordinates", "temperature")
             keywords = {name: getattr(support, name) for name in inherited} | keywords
             support = support.transitions

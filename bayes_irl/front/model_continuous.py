@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayes_irl.data.demonstrations import Demonstrations
+from bayes_irl.data.labels import as_index, listing, locate, show
+from bayes_irl.data.table import find_column
 from bayes_irl.errors import InputError
-from bayes_irl.problem.continuous import ContinuousMDP
-from bayes_irl.problem.demonstrations import Demonstrations
-from bayes_irl.problem.labels import as_index, listing, locate, show
-from bayes_irl.problem.table import find_column
-from bayes_irl.problem.terms import PARTS, Outside, Term
+from bayes_irl.spaces.basis.functions import PARTS, Outside, PowerFeature
+from bayes_irl.spaces.basis.space import ContinuousMDP
 
 
 def read_continuous(
     model: dict[str, Any], demos: Demonstrations, columns: list[str]
-) -> tuple[ContinuousMDP, dict[str, Term]]:
+) -> tuple[ContinuousMDP, dict[str, PowerFeature]]:
     """The problem and the features. `columns` are the state's, as `[log]` names them."""
     section = {"actions": demos.actions} | model["continuous"]
     if "terminal" in section:
@@ -51,7 +51,7 @@ def _terminal(given: dict[str, dict], columns: list[str]) -> Outside:
     return Outside(below, above)
 
 
-def _term(given: dict[str, Any], columns: list[str], actions: pd.Index, where: str) -> Term:
+def _term(given: dict[str, Any], columns: list[str], actions: pd.Index, where: str) -> PowerFeature:
     shape = {key: given[key] for key in ("centre", "power", "part") if key in given}
     power, part = shape.get("power", 1), shape.get("part", "signed")
     if not np.isfinite([power, shape.get("centre", 0), given.get("factor", 1)]).all():
@@ -70,7 +70,9 @@ def _term(given: dict[str, Any], columns: list[str], actions: pd.Index, where: s
         chosen = locate(_labels(given["actions"]), actions, "action", where)
         factors[~np.isin(np.arange(len(actions)), chosen)] = 0.0
     if "column" in given:
-        return Term(factors, _position(given["column"], columns, where.strip("[]")), **shape)
+        return PowerFeature(
+            factors, _position(given["column"], columns, where.strip("[]")), **shape
+        )
     if shape:
         raise InputError(f"{where} has {listing(shape)} but no `column`. Name one of the state's.")
-    return Term(factors)
+    return PowerFeature(factors)

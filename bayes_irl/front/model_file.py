@@ -10,24 +10,24 @@ import numpy as np
 import pandas as pd
 
 from bayes_irl import datasets
+from bayes_irl.data.alignment import align
+from bayes_irl.data.arguments import as_path
+from bayes_irl.data.demonstrations import Demonstrations
+from bayes_irl.data.display import counted
+from bayes_irl.data.features import Features, align_features
+from bayes_irl.data.labels import show
+from bayes_irl.data.table import InputTable, as_list, header_key
 from bayes_irl.errors import InputError, warn
-from bayes_irl.front.feature_files import features_in_file
 from bayes_irl.front.mdp import MDP
 from bayes_irl.front.model_continuous import read_continuous
 from bayes_irl.front.model_schema import NUMBER, check_keys, check_model
-from bayes_irl.front.readers import read_demonstrations, read_transitions
-from bayes_irl.front.tables import FileOptions, read_text
-from bayes_irl.inference.priors import Residual
-from bayes_irl.problem.alignment import align
-from bayes_irl.problem.arguments import as_path
-from bayes_irl.problem.continuous import ContinuousMDP
-from bayes_irl.problem.demonstrations import Demonstrations
-from bayes_irl.problem.display import counted
-from bayes_irl.problem.dynamics_table import read_moves
-from bayes_irl.problem.features import Features, align_features
-from bayes_irl.problem.labels import show
-from bayes_irl.problem.table import Table, as_list, header_key
-from bayes_irl.problem.terms import Term
+from bayes_irl.io.features import features_in_file
+from bayes_irl.io.readers import read_demonstrations, read_transitions
+from bayes_irl.io.tables import FileOptions, read_text
+from bayes_irl.model.priors import Residual
+from bayes_irl.spaces.basis.functions import PowerFeature
+from bayes_irl.spaces.basis.space import ContinuousMDP
+from bayes_irl.spaces.tabular.dynamics_table import read_moves
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class ModelFile:
 
     demos: Demonstrations
     mdp: MDP | ContinuousMDP
-    features: Features | dict[str, Term]
+    features: Features | dict[str, PowerFeature]
     keywords: dict[str, Any]
     files: list[Path]
 
@@ -110,7 +110,7 @@ def _read_mdp(section: dict[str, Any], demos: Demonstrations, parts: list[str]) 
         return MDP.from_table(frame, probability=probability, **columns, **section)
     # The table then says only which moves are possible.
     given = section.pop("states", None), section.pop("actions", None)
-    table = Table(frame, str(path))
+    table = InputTable(frame, str(path))
     weights = probability if table.has(probability) else None
     moves = read_moves(table, state, action, later, weights, *given)
     return MDP.estimate(

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from bayes_irl.data.labels import listing, nearest, show
 from bayes_irl.errors import InputError
-from bayes_irl.problem.labels import listing, nearest, show
 
 NUMBER = int | float
 COLUMNS = str | list

@@ -7,6 +7,18 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
+from bayes_irl.data.argument_types import FeatureSet, PolicyLike, Values
+from bayes_irl.data.checking import type_checked
+from bayes_irl.data.demonstrations import Demonstrations
+from bayes_irl.data.features import align_features
+from bayes_irl.data.labels import listing
+from bayes_irl.engines.closed_form.tabular.least_squares import Projection
+from bayes_irl.engines.closed_form.tabular.policy import (
+    FLOOR,
+    PENALTY,
+    linear_policy,
+    tabular_policy,
+)
 from bayes_irl.errors import InputError
 from bayes_irl.front.continuous_policy import (
     ContinuousPolicy,
@@ -14,16 +26,9 @@ from bayes_irl.front.continuous_policy import (
     continuous_least_squares,
     fit_continuous_policy,
 )
-from bayes_irl.inference.least_squares import Projection
-from bayes_irl.inference.policy import FLOOR, PENALTY, linear_policy, tabular_policy
-from bayes_irl.numerics.process import Process
-from bayes_irl.problem.argument_types import FeatureSet, PolicyLike, Values
-from bayes_irl.problem.checking import type_checked
-from bayes_irl.problem.continuous import ContinuousMDP
-from bayes_irl.problem.demonstrations import Demonstrations
-from bayes_irl.problem.features import align_features
-from bayes_irl.problem.labels import listing
-from bayes_irl.problem.mdp import DecisionProblem
+from bayes_irl.spaces.basis.space import ContinuousMDP
+from bayes_irl.spaces.tabular.process import Process
+from bayes_irl.spaces.tabular.space import TabularSpace
 
 
 @type_checked
@@ -64,7 +69,7 @@ class LeastSquaresReward:
 @type_checked
 def fit_policy(
     demos: Demonstrations,
-    mdp: DecisionProblem | ContinuousMDP,
+    mdp: TabularSpace | ContinuousMDP,
     features: FeatureSet | None = None,
     *,
     penalty: float = PENALTY,
@@ -123,7 +128,7 @@ def fit_policy(
 @type_checked
 def least_squares_reward(
     policy: PolicyLike | ContinuousPolicy,
-    mdp: DecisionProblem | ContinuousMDP,
+    mdp: TabularSpace | ContinuousMDP,
     features: FeatureSet | None = None,
     weights: Values | Callable | None = None,
     ridge: float = 0.0,
@@ -158,7 +163,7 @@ def least_squares_reward(
     return LeastSquaresReward(*project(mdp.temperature * log_policy), aligned.names)
 
 
-def log_of_policy(policy: Any, mdp: DecisionProblem) -> np.ndarray:
+def log_of_policy(policy: Any, mdp: TabularSpace) -> np.ndarray:
     """The logarithm (S, A) of a user's policy, with 0 at unavailable pairs."""
     return np.log(np.where(mdp.available, mdp.policy_array(policy, "policy", positive=True), 1))
 

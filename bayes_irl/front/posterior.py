@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from bayes_irl.data.argument_types import FilePath
+from bayes_irl.data.checking import type_checked
+from bayes_irl.data.demonstrations import Demonstrations, require_demonstrations
+from bayes_irl.data.features import Features
 from bayes_irl.front.deciding import Deciding
 from bayes_irl.front.examining import Examining
 from bayes_irl.front.policy import LeastSquaresReward
-from bayes_irl.problem.argument_types import FilePath
-from bayes_irl.problem.checking import type_checked
-from bayes_irl.problem.demonstrations import Demonstrations, require_demonstrations
-from bayes_irl.problem.features import Features
-from bayes_irl.problem.mdp import DecisionProblem
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.notebook import lay_out_html
 from bayes_irl.results.printing import facts, finite_tables, lay_out
 from bayes_irl.results.summaries import summarise
 from bayes_irl.results.trouble import find_trouble
+from bayes_irl.spaces.tabular.space import TabularSpace
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -41,7 +41,7 @@ class Posterior(Examining, Deciding):
         self._fitted = fitted
 
     @property
-    def mdp(self) -> DecisionProblem:
+    def mdp(self) -> TabularSpace:
         return self._fitted.problem
 
     @property
@@ -101,7 +101,7 @@ class Posterior(Examining, Deciding):
 
         If writing fails, a file that was there before is left whole.
         """
-        from bayes_irl.results.storage import save_fitted
+        from bayes_irl.storage.records import save_fitted
 
         save_fitted(self._fitted, path)
 

@@ -5,12 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayes_irl.decisions.pro_rl import Rows, Solution, solve_pro_rl
-from bayes_irl.errors import FitWarning, InputError, warn
-from bayes_irl.front import pro_rl_inputs as inputs
-from bayes_irl.front.readers import read_transitions
-from bayes_irl.front.tables import FileOptions
-from bayes_irl.problem.argument_types import (
+from bayes_irl.data.argument_types import (
     ArrayLike,
     Column,
     Columns,
@@ -23,15 +18,20 @@ from bayes_irl.problem.argument_types import (
     Regularizer,
     Several,
 )
-from bayes_irl.problem.checking import type_checked
-from bayes_irl.problem.dynamics_table import table_labels
-from bayes_irl.problem.labels import distinct_labels, listing, locate
-from bayes_irl.problem.table import Table, as_list, stack
+from bayes_irl.data.checking import type_checked
+from bayes_irl.data.labels import distinct_labels, listing, locate
+from bayes_irl.data.table import InputTable, as_list, stack
+from bayes_irl.decisions.pro_rl import Rows, SaddlePoint, solve_pro_rl
+from bayes_irl.errors import FitWarning, InputError, warn
+from bayes_irl.front import pro_rl_inputs as inputs
+from bayes_irl.io.readers import read_transitions
+from bayes_irl.io.tables import FileOptions
+from bayes_irl.spaces.tabular.dynamics_table import table_labels
 
 
 @type_checked
 @dataclass(frozen=True, eq=False, repr=False)
-class ProRLResult(Solution):
+class ProRLResult(SaddlePoint):
     """A policy from logs. The arrays' rows follow `states`, and their columns `actions`."""
 
     states: pd.Index
@@ -144,7 +144,7 @@ def pro_rl(
     """
     options = FileOptions(sheet, decimal, encoding)
     frame = read_transitions(frame, state, action, next_state, [reward, *as_list(count)], options)
-    table = Table(frame, "the log")
+    table = InputTable(frame, "the log")
     now, later = table.states(state, next_state)
     chosen, rewards = table.columns(action, "action"), table.column(reward, "reward")
     weight = np.ones(len(table)) if count is None else table.counts(table.column(count, "count"))
@@ -205,7 +205,7 @@ def pro_rl(
     return ProRLResult(**vars(solution), states=states, actions=problem.actions)
 
 
-def _warn_of_thin_cover(solution: Solution, rows: Rows, states: pd.Index) -> None:
+def _warn_of_thin_cover(solution: SaddlePoint, rows: Rows, states: pd.Index) -> None:
     coverage = solution.coverage
     # A state often entered and never left is more likely an end than a gap in the log.
     ends = coverage.uncovered & (np.bincount(rows.next_state, rows.weight, len(states)) >= 10)

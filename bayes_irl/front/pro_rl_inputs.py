@@ -7,27 +7,27 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from bayes_irl.data.alignment import align
+from bayes_irl.data.features import align_features
+from bayes_irl.data.labels import as_index, factorize, listing, match, show
+from bayes_irl.data.limits import check_size
+from bayes_irl.data.table import InputTable, to_pandas
+from bayes_irl.data.transitions import real_array
 from bayes_irl.decisions.pro_rl import Regularizer, Rows
 from bayes_irl.errors import FitWarning, InputError, warn
-from bayes_irl.problem.alignment import align
-from bayes_irl.problem.features import align_features
-from bayes_irl.problem.labels import as_index, factorize, listing, match, show
-from bayes_irl.problem.limits import check_size
-from bayes_irl.problem.mdp import DecisionProblem
-from bayes_irl.problem.table import Table, to_pandas
-from bayes_irl.problem.transitions import real_array
+from bayes_irl.spaces.tabular.space import TabularSpace
 
 
 def label_holder(
     states: pd.Index, actions: pd.Index, terminal: Any, available: Any
-) -> DecisionProblem:
+) -> TabularSpace:
     """A problem that only holds labels and aligns with them: its dynamics are never read."""
     size = len(states) * len(actions)
     check_size(size, "state-action pairs", "the log", "Use coarser states.")
     moves = sparse.csr_array(
         (np.ones(size), np.zeros(size, int), np.arange(size + 1)), shape=(size, len(states))
     )
-    return DecisionProblem(moves, 0, 1, states, actions, terminal, available)
+    return TabularSpace(moves, 0, 1, states, actions, terminal, available)
 
 
 def read_initial(initial: Any) -> tuple[pd.Index, np.ndarray]:
@@ -81,7 +81,7 @@ def with_initial(states: pd.Index, first: pd.Index) -> pd.Index:
     return factorize([part for _, part in states.append(new).to_frame().items()])[1]
 
 
-def read_behaviour(behaviour: Any, problem: DecisionProblem, logged: np.ndarray) -> np.ndarray:
+def read_behaviour(behaviour: Any, problem: TabularSpace, logged: np.ndarray) -> np.ndarray:
     array = align(behaviour, problem.states, problem.actions, "behaviour")
     array[np.isnan(array)] = 0
     # A table made from the log has nothing to say about states in which the log has no action.
@@ -91,9 +91,9 @@ def read_behaviour(behaviour: Any, problem: DecisionProblem, logged: np.ndarray)
 
 
 def refuse_impossible_rows(
-    table: Table,
+    table: InputTable,
     rows: Rows,
-    problem: DecisionProblem,
+    problem: TabularSpace,
     behaviour: np.ndarray | None,
     state: pd.Series,
     action: pd.Series,
@@ -122,7 +122,7 @@ def read_regularizer(given: Any) -> Regularizer | None:
     return Regularizer(*given)
 
 
-def read_features(given: Any, problem: DecisionProblem, name: str) -> np.ndarray | None:
+def read_features(given: Any, problem: TabularSpace, name: str) -> np.ndarray | None:
     if given is None:
         return None
     by_state, is_named = (

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from bayes_irl.data.argument_types import Numbers
+from bayes_irl.data.arguments import require_count
+from bayes_irl.data.checking import type_checked
+from bayes_irl.data.demonstrations import Demonstrations
 from bayes_irl.errors import InputError
 from bayes_irl.front.examining import Examining
-from bayes_irl.problem.argument_types import Numbers
-from bayes_irl.problem.arguments import require_count
-from bayes_irl.problem.checking import type_checked
-from bayes_irl.problem.continuous import ContinuousMDP
-from bayes_irl.problem.demonstrations import Demonstrations
 from bayes_irl.results.continuous import ContinuousFit
 from bayes_irl.results.continuous_refits import Recipe, Refits
 from bayes_irl.results.scores import caveats
 from bayes_irl.results.sensitivity import WIDTHS, Sensitivity, continuous_sensitivity
 from bayes_irl.results.summaries import check_request
+from bayes_irl.spaces.basis.space import ContinuousMDP
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

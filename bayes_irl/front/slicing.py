@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from bayes_irl.problem.argument_types import ArrayLike, Columns, Label, Labels
-from bayes_irl.problem.checking import type_checked
-from bayes_irl.problem.demonstrations import Demonstrations
+from bayes_irl.data.argument_types import ArrayLike, Columns, Label, Labels
+from bayes_irl.data.checking import type_checked
+from bayes_irl.data.demonstrations import Demonstrations
 from bayes_irl.results.continuous import ContinuousFit
 from bayes_irl.results.slices import Slicer
 from bayes_irl.results.summaries import check_request

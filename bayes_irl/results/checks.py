@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import entr
 
-from bayes_irl.inference.evidence import log_evidence_at, why_no_evidence
-from bayes_irl.numerics.quantiles import Marginals, StreamingMarginals
+from bayes_irl.engines.closed_form.tabular.evidence import log_evidence_at, why_no_evidence
+from bayes_irl.linalg.quantiles import Marginals, StreamingMarginals
 from bayes_irl.results import pools
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.refits import refit, require_log, with_few_draws, with_scales
 from bayes_irl.results.score_tests import PoolTest, ScoreTests, dispersion_information
-from bayes_irl.results.scores import HeldOut, Rows, cross_validate, usable_folds
+from bayes_irl.results.scores import ChoiceRows, HeldOut, cross_validate, usable_folds
 from bayes_irl.results.wording import number, percent
 
 # Odds of 20 to 1, a tail of 1% and three standard errors: each is rare by chance.
@@ -220,7 +220,7 @@ class Checks:
         if "step" not in demos.columns:
             return None
         problem, model = self.fitted.problem, self.fitted.model
-        rows = Rows.of(demos, problem)
+        rows = ChoiceRows.of(demos, problem)
         state, action = np.divmod(rows.pair, problem.n_actions)
         state, before = state[rows.follows], np.roll(action, 1)[rows.follows]
         modelled = self.replicated.policy.mean[state, before]

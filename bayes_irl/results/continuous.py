@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayes_irl.inference.continuous.fitted import ContinuousDraws
-from bayes_irl.inference.continuous.network import Network
-from bayes_irl.inference.marginals import QUANTITIES
-from bayes_irl.numerics.memory import require_memory
-from bayes_irl.numerics.quantiles import Marginals
-from bayes_irl.problem.continuous import ContinuousMDP, StateFunction, state_array
-from bayes_irl.problem.continuous_log import Choices, ContinuousLog
-from bayes_irl.problem.demonstrations import Demonstrations
-from bayes_irl.problem.labels import as_index, listing
+from bayes_irl.data.demonstrations import Demonstrations
+from bayes_irl.data.labels import as_index, listing
+from bayes_irl.engines.closed_form.basis.draws import ContinuousDraws
+from bayes_irl.engines.closed_form.tabular.marginals import QUANTITIES
+from bayes_irl.linalg.quantiles import Marginals
+from bayes_irl.memory import require_memory
 from bayes_irl.results import trouble
 from bayes_irl.results.contrasts import MOSTLY_PRIOR
 from bayes_irl.results.convergence import chain_diagnostics
 from bayes_irl.results.fitted import TERMS
-from bayes_irl.results.scores import HeldOut, Rows, score_rows
+from bayes_irl.results.scores import ChoiceRows, HeldOut, score_rows
 from bayes_irl.results.summaries import band_table, check_request, pair_index, state_index
+from bayes_irl.spaces.basis.log import ChoiceArrays, ContinuousLog
+from bayes_irl.spaces.basis.network import Network
+from bayes_irl.spaces.basis.space import ContinuousMDP, StateFunction, state_array
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -91,11 +91,11 @@ class ContinuousFit:
         blocks = self.blocks(len(states))
         return np.vstack([self.values("policy", states[b]).mean(axis=2) for b in blocks])
 
-    def score(self, choices: Choices, by_episode: bool) -> HeldOut:
+    def score(self, choices: ChoiceArrays, by_episode: bool) -> HeldOut:
         """How well the posterior, the MLE policy and uniform choice predict `choices`."""
         states, actions, counts, episodes, n_actions = choices
         policy, pairs = self.mean_policy(states), n_actions * np.arange(len(states)) + actions
-        rows = Rows(pairs, counts, episodes, np.zeros(len(states), bool))
+        rows = ChoiceRows(pairs, counts, episodes, np.zeros(len(states), bool))
         mle, available = self.result.mle.probabilities(states), np.ones(policy.shape, bool)
         return score_rows(available, policy, mle, rows, by_episode)
 

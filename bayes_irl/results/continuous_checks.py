@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.cluster.vq import kmeans, vq
 
+from bayes_irl.data.display import counted
 from bayes_irl.errors import InputError
-from bayes_irl.problem.continuous_log import thin
-from bayes_irl.problem.display import counted
 from bayes_irl.results import checks
 from bayes_irl.results.checks import Check
 from bayes_irl.results.continuous_refits import Refits
@@ -17,6 +16,7 @@ from bayes_irl.results.score_tests import dispersion_information
 from bayes_irl.results.scores import HeldOut
 from bayes_irl.results.slices import Slicer
 from bayes_irl.results.wording import action_name, percent, share_of
+from bayes_irl.spaces.basis.log import thin
 
 MOST_ROWS = 10_000
 

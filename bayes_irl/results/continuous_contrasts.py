@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayes_irl.data.labels import listing, show
 from bayes_irl.errors import InputError
-from bayes_irl.inference.priors import GaussianPrior
-from bayes_irl.problem.labels import listing, show
+from bayes_irl.model.priors import GaussianPrior
 from bayes_irl.results import contrasts
 from bayes_irl.results.continuous import ContinuousFit
 from bayes_irl.results.contrasts import MOSTLY_PRIOR, Band, Contrasts, Verdict

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from bayes_irl.data.demonstrations import Demonstrations
+from bayes_irl.engines.closed_form.basis.gaussian import BasisPriors
 from bayes_irl.errors import InputError
-from bayes_irl.inference.continuous.gaussian import Priors
-from bayes_irl.inference.priors import GaussianPrior, Residual, ScalePrior, gaussian_prior
-from bayes_irl.problem.continuous import ContinuousMDP
-from bayes_irl.problem.demonstrations import Demonstrations
+from bayes_irl.model.priors import GaussianPrior, Residual, ScalePrior, gaussian_prior
 from bayes_irl.results.continuous import ContinuousFit
 from bayes_irl.results.refits import FEW_DRAWS, stretched
 from bayes_irl.results.scores import HeldOut, has_episodes, over_folds
+from bayes_irl.spaces.basis.space import ContinuousMDP
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Recipe:
     residual: Residual
     coefficient_prior: Any
     potential_prior: Any
-    priors: Priors  # the three above, with the defaults filled in from the whole log
+    priors: BasisPriors  # the three above, with the defaults filled in from the whole log
     draws: int
     seed: int
     progress: bool

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from bayes_irl.numerics.basis import Basis
-from bayes_irl.problem.continuous import ContinuousMDP
-from bayes_irl.problem.continuous_log import ContinuousLog, thin
-from bayes_irl.problem.display import counted
-from bayes_irl.problem.labels import show
+from bayes_irl.data.display import counted
+from bayes_irl.data.labels import show
+from bayes_irl.spaces.basis.columns import Basis
+from bayes_irl.spaces.basis.log import ContinuousLog, thin
+from bayes_irl.spaces.basis.space import ContinuousMDP
 
 _WIDEST_GAP = 4.0  # in standard deviations, with the tails drawn in
 _MOST_STRAYS = 0.01

@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayes_irl.data.labels import as_index, listing, locate, show
+from bayes_irl.data.transitions import real_array
 from bayes_irl.errors import InputError
-from bayes_irl.problem.labels import as_index, listing, locate, show
-from bayes_irl.problem.transitions import real_array
 from bayes_irl.results.summaries import check_request
 
 CONTRASTED = ("coefficients", "reward", "policy")

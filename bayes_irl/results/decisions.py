@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayes_irl.decisions.pro_rl import Coverage, Solution
+from bayes_irl.data.arguments import require_count
+from bayes_irl.data.checking import type_checked
+from bayes_irl.data.labels import listing
+from bayes_irl.decisions.pro_rl import Coverage, SaddlePoint
 from bayes_irl.decisions.questions import Change, Evaluation
-from bayes_irl.problem.arguments import require_count
-from bayes_irl.problem.checking import type_checked
-from bayes_irl.problem.labels import listing
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.outcomes import COUNTED, Outcomes
 from bayes_irl.results.printing import WIDTH
@@ -115,7 +115,7 @@ class Improvement(PolicyValue):
     def __init__(
         self,
         fitted: Fitted,
-        solution: Solution,
+        solution: SaddlePoint,
         behaviour: np.ndarray,
         initial: np.ndarray,
         n_draws: int,

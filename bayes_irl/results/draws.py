@@ -10,14 +10,14 @@ import pandas as pd
 import xarray as xr
 from xarray.core import indexing
 
+from bayes_irl.data.labels import match
+from bayes_irl.engines.closed_form.tabular.evidence import has_default_potential
+from bayes_irl.engines.closed_form.tabular.model import Draws
+from bayes_irl.engines.nuts.samples import Samples
+from bayes_irl.engines.prior_draws import draw_prior
 from bayes_irl.errors import InputError
-from bayes_irl.inference.evidence import has_default_potential
-from bayes_irl.inference.model import Draws
-from bayes_irl.inference.prior_draws import draw_prior
-from bayes_irl.inference.samples import Samples
-from bayes_irl.numerics.memory import require_memory
-from bayes_irl.numerics.progress import progress_bar
-from bayes_irl.problem.labels import match
+from bayes_irl.memory import require_memory
+from bayes_irl.progress import progress_bar
 from bayes_irl.results.fitted import TERMS, Fitted
 
 DIMENSIONS = {

@@ -8,8 +8,8 @@ from uuid import uuid4
 
 import pandas as pd
 
+from bayes_irl.data.arguments import as_path
 from bayes_irl.errors import InputError
-from bayes_irl.problem.arguments import as_path
 
 # What a spreadsheet would run as a formula, even after leading blanks.
 FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@]")

@@ -8,12 +8,12 @@ import numpy as np
 from scipy.sparse.linalg import spsolve
 from scipy.special import ndtr
 
+from bayes_irl.data.labels import as_index, listing, locate
+from bayes_irl.engines.closed_form.tabular.linearised import Linearised, WithResidual, linearise
+from bayes_irl.engines.closed_form.tabular.mixture import Mixture
 from bayes_irl.errors import InputError
-from bayes_irl.inference.linearised import Linearised, WithResidual, linearise
-from bayes_irl.inference.mixture import Mixture
-from bayes_irl.inference.priors import COEFFICIENT_WIDTH
-from bayes_irl.numerics.quantiles import mixture_marginals
-from bayes_irl.problem.labels import as_index, listing, locate
+from bayes_irl.linalg.quantiles import mixture_marginals
+from bayes_irl.model.priors import COEFFICIENT_WIDTH
 from bayes_irl.results import contrasts
 from bayes_irl.results.contrasts import MOSTLY_PRIOR, Band, Contrasts, Verdict
 from bayes_irl.results.fitted import Fitted

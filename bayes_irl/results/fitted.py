@@ -6,16 +6,16 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bayes_irl.inference.least_squares import Projected
-from bayes_irl.inference.marginals import MarginalFinder
-from bayes_irl.inference.model import Model
-from bayes_irl.inference.policy import FLOOR, PENALTY, tabular_policy
-from bayes_irl.inference.samples import Result, Samples
-from bayes_irl.numerics.memory import require_memory
-from bayes_irl.numerics.progress import progress_bar
-from bayes_irl.numerics.quantiles import Marginals, StreamingMarginals
-from bayes_irl.problem.demonstrations import Demonstrations
-from bayes_irl.problem.mdp import DecisionProblem
+from bayes_irl.data.demonstrations import Demonstrations
+from bayes_irl.engines.closed_form.tabular.least_squares import Projected
+from bayes_irl.engines.closed_form.tabular.marginals import MarginalFinder
+from bayes_irl.engines.closed_form.tabular.model import TabularModel
+from bayes_irl.engines.closed_form.tabular.policy import FLOOR, PENALTY, tabular_policy
+from bayes_irl.engines.nuts.samples import Result, Samples
+from bayes_irl.linalg.quantiles import Marginals, StreamingMarginals
+from bayes_irl.memory import require_memory
+from bayes_irl.progress import progress_bar
+from bayes_irl.spaces.tabular.space import TabularSpace
 
 TERMS = pd.Index(["state", "action"], name="term")
 
@@ -24,7 +24,7 @@ TERMS = pd.Index(["state", "action"], name="term")
 class Fitted:
     """What the results layer works from. Its methods answer in the reward's own units."""
 
-    problem: DecisionProblem
+    problem: TabularSpace
     demos: Demonstrations | None  # None where the policy was given
     feature_names: pd.Index
     result: Result
@@ -32,7 +32,7 @@ class Fitted:
     _found: dict[tuple[str, float], Marginals] = field(default_factory=dict, repr=False)
 
     @property
-    def model(self) -> Model:
+    def model(self) -> TabularModel:
         return self.result.model
 
     @property

@@ -4,7 +4,7 @@ from html import escape
 
 import pandas as pd
 
-from bayes_irl.problem.display import facts_html, without_mathematics
+from bayes_irl.data.display import facts_html, without_mathematics
 from bayes_irl.results.printing import MOST_ROWS
 
 

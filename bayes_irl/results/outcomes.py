@@ -6,16 +6,16 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from bayes_irl.data.checking import type_checked
 from bayes_irl.decisions.questions import Answers, Question
 from bayes_irl.decisions.stack import stack_size
 from bayes_irl.decisions.worlds import Worlds, WorldSampler
-from bayes_irl.numerics.memory import require_memory
-from bayes_irl.numerics.progress import progress_bar
-from bayes_irl.numerics.quantiles import Marginals, StreamingMarginals
-from bayes_irl.problem.checking import type_checked
-from bayes_irl.problem.mdp import DecisionProblem
+from bayes_irl.linalg.quantiles import Marginals, StreamingMarginals
+from bayes_irl.memory import require_memory
+from bayes_irl.progress import progress_bar
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.summaries import band_table, check_request, pair_index, state_index
+from bayes_irl.spaces.tabular.space import TabularSpace
 
 COUNTED = pd.Index(["reward only", "with entropy"], name="counting")
 MOST_HELD_VALUES = 2_000_000
@@ -32,7 +32,7 @@ class Outcomes:
     """
 
     def __init__(
-        self, fitted: Fitted, problem: DecisionProblem, question: Question, n_draws: int
+        self, fitted: Fitted, problem: TabularSpace, question: Question, n_draws: int
     ) -> None:
         self._fitted, self._question = fitted, question
         self.mdp, self.n_draws = problem, n_draws

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayes_irl.problem.mdp import DecisionProblem
 from bayes_irl.results.wording import action_name, number, quoted
+from bayes_irl.spaces.tabular.space import TabularSpace
 
 MOST_POOLS = 200
 BINS = 5
@@ -18,12 +18,12 @@ class Pools(NamedTuple):
     names: list[str]  # as the subject of a sentence
 
 
-def compares_items(problem: DecisionProblem) -> bool:
+def compares_items(problem: TabularSpace) -> bool:
     """Whether a state is a tuple of items, and each action picks one of them."""
     return list(problem.states.names) == list(problem.actions) and problem.n_actions > 1
 
 
-def alternatives(problem: DecisionProblem) -> tuple[np.ndarray, pd.Index]:
+def alternatives(problem: TabularSpace) -> tuple[np.ndarray, pd.Index]:
     """What each pair (S, A) picks, as a position among the actions or the items compared."""
     shape = problem.available.shape
     if compares_items(problem):
@@ -32,7 +32,7 @@ def alternatives(problem: DecisionProblem) -> tuple[np.ndarray, pd.Index]:
     return np.broadcast_to(np.arange(problem.n_actions), shape), problem.actions.to_flat_index()
 
 
-def by_alternative(problem: DecisionProblem, offered: np.ndarray) -> Pools:
+def by_alternative(problem: TabularSpace, offered: np.ndarray) -> Pools:
     """A pool for each action or item. `offered` (S, A) is how often a pair was on offer."""
     codes, labels = alternatives(problem)
     name = quoted if compares_items(problem) else action_name
@@ -40,7 +40,7 @@ def by_alternative(problem: DecisionProblem, offered: np.ndarray) -> Pools:
 
 
 def along_features(
-    problem: DecisionProblem, names: pd.Index, features: np.ndarray, offered: np.ndarray
+    problem: TabularSpace, names: pd.Index, features: np.ndarray, offered: np.ndarray
 ) -> Iterator[Pools]:
     """For each feature, a pool for each stretch of its values."""
     shown = offered > 0

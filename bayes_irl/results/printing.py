@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from bayes_irl.inference.priors import ScalePrior
-from bayes_irl.problem.display import counted
+from bayes_irl.data.display import counted
+from bayes_irl.model.priors import ScalePrior
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.summaries import summarise
 

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from bayes_irl.data.demonstrations import Demonstrations
+from bayes_irl.engines.closed_form.tabular.evidence import has_default_potential
+from bayes_irl.engines.closed_form.tabular.mixture import Mixture
+from bayes_irl.engines.closed_form.tabular.model import TabularModel
+from bayes_irl.engines.run import run_engine
 from bayes_irl.errors import InputError
-from bayes_irl.inference.engines import run_engine
-from bayes_irl.inference.evidence import has_default_potential
-from bayes_irl.inference.mixture import Mixture
-from bayes_irl.inference.model import Model
-from bayes_irl.inference.priors import SCALE_GRID, ScalePrior, default_potential_prior, scale_prior
-from bayes_irl.numerics.process import Process
-from bayes_irl.problem.demonstrations import Demonstrations
+from bayes_irl.model.priors import SCALE_GRID, ScalePrior, default_potential_prior, scale_prior
 from bayes_irl.results.fitted import Fitted
+from bayes_irl.spaces.tabular.process import Process
 
 # Enough for a mean over the draws, though not for the ends of a band.
 FEW_DRAWS = 200
@@ -27,7 +27,7 @@ def require_log(fitted: Fitted, what: str) -> Demonstrations:
     return fitted.demos
 
 
-def refit(fitted: Fitted, model: Model) -> Fitted:
+def refit(fitted: Fitted, model: TabularModel) -> Fitted:
     """The posterior of `model`, under the labels of `fitted`."""
     mixture, temperature = fitted.result.approximation, fitted.problem.temperature
     result = run_engine(model, temperature, "closed_form", mixture.n_draws, 1, mixture.seed, False)
@@ -50,13 +50,13 @@ def with_few_draws(fitted: Fitted) -> Fitted:
     return Fitted(fitted.problem, fitted.demos, fitted.feature_names, result, fitted.progress)
 
 
-def with_scales(model: Model, scales: tuple[float | str, float | str]) -> Model:
+def with_scales(model: TabularModel, scales: tuple[float | str, float | str]) -> TabularModel:
     """Residual scales that are fixed, at temperature 1, or "learnt" under the default prior."""
     state, action = (scale_prior(scale, 1.0, "scale") for scale in scales)
     return replace(model, priors=replace(model.priors, scales=(state, action)))
 
 
-def with_discount(fitted: Fitted, discount: float) -> Model:
+def with_discount(fitted: Fitted, discount: float) -> TabularModel:
     problem, priors = fitted.problem.replace(discount=discount), fitted.model.priors
     if has_default_potential(fitted.model):
         # Values grow with the horizon, so a prior that was wide enough may no longer be.
@@ -68,7 +68,7 @@ def with_discount(fitted: Fitted, discount: float) -> Model:
     )
 
 
-def with_wider_prior(model: Model, which: str, factor: float) -> Model:
+def with_wider_prior(model: TabularModel, which: str, factor: float) -> TabularModel:
     """Stretch the prior on the "coefficients", the "potential" or the residual's "scales"."""
     priors = model.priors
     if which == "scales":

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import chdtrc
 
-from bayes_irl.numerics.process import Process
-from bayes_irl.numerics.softmax import average
+from bayes_irl.linalg.softmax import average
+from bayes_irl.spaces.tabular.process import Process
 
 # Cochran's rule: a count that expects less than this is too skewed to weigh by its own variance.
 LEAST_VARIANCE = 5.0

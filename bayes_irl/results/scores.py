@@ -7,18 +7,18 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayes_irl.inference.model import Model
-from bayes_irl.inference.policy import FLOOR, PENALTY, tabular_policy
-from bayes_irl.numerics.progress import progress_bar
-from bayes_irl.problem.demonstrations import Demonstrations
-from bayes_irl.problem.mdp import DecisionProblem
+from bayes_irl.data.demonstrations import Demonstrations
+from bayes_irl.engines.closed_form.tabular.model import TabularModel
+from bayes_irl.engines.closed_form.tabular.policy import FLOOR, PENALTY, tabular_policy
+from bayes_irl.progress import progress_bar
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.refits import refit, require_log, with_few_draws
+from bayes_irl.spaces.tabular.space import TabularSpace
 
 PREDICTORS = pd.Index(["posterior", "mle", "uniform"], name="predictor")
 
 
-class Rows(NamedTuple):
+class ChoiceRows(NamedTuple):
     """The rows of a log that hold a choice, in the log's order."""
 
     pair: np.ndarray
@@ -27,7 +27,7 @@ class Rows(NamedTuple):
     follows: np.ndarray  # whether the row before is the step before, in the same episode
 
     @classmethod
-    def of(cls, demos: Demonstrations, problem: DecisionProblem) -> "Rows":
+    def of(cls, demos: Demonstrations, problem: TabularSpace) -> "ChoiceRows":
         frame, columns = demos.to_frame(), demos.columns
         pair, _ = demos.check_choices(problem.states, problem.actions, problem.available)
         count = frame["count"].to_numpy() if "count" in columns else np.ones(len(frame))
@@ -70,7 +70,11 @@ class HeldOut:
 
 
 def score_rows(
-    available: np.ndarray, policy: np.ndarray, trained: np.ndarray, rows: Rows, by_episode: bool
+    available: np.ndarray,
+    policy: np.ndarray,
+    trained: np.ndarray,
+    rows: ChoiceRows,
+    by_episode: bool,
 ) -> HeldOut:
     """Score `rows` under `policy`, under the policy `trained` on counts, and by uniform choice."""
     uniform = available / np.maximum(available.sum(axis=1, keepdims=True), 1)
@@ -91,7 +95,7 @@ def score_rows(
 
 def score_log(fitted: Fitted, demos: Demonstrations) -> HeldOut:
     demos.counts(fitted.problem)
-    rows, policy = Rows.of(demos, fitted.problem), fitted.band("policy").mean
+    rows, policy = ChoiceRows.of(demos, fitted.problem), fitted.band("policy").mean
     return score_rows(
         fitted.problem.available, policy, fitted.mle_policy, rows, has_episodes(demos)
     )
@@ -116,14 +120,18 @@ def over_folds(
 
 
 def cross_validate(
-    fitted: Fitted, folds: int, seed: int, model: Model | None = None, used: int | None = None
+    fitted: Fitted,
+    folds: int,
+    seed: int,
+    model: TabularModel | None = None,
+    used: int | None = None,
 ) -> HeldOut:
     """Refit `model`, by default the fit's own, without each of the first `used` folds."""
     demos, problem = require_log(fitted, "Cross-validation"), fitted.problem
     whole, by_episode = fitted.model if model is None else model, has_episodes(demos)
 
     def score(_: Demonstrations, test: Demonstrations) -> HeldOut:
-        rows = Rows.of(test, problem)
+        rows = ChoiceRows.of(test, problem)
         held = np.bincount(rows.pair, rows.weight, whole.counts.size)
         counts = np.maximum(whole.counts - held.reshape(whole.counts.shape), 0)
         policy = _mean_policy(refit(fitted, replace(whole, counts=counts)))

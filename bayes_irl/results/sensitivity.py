@@ -10,11 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayes_irl.engines.closed_form.tabular.evidence import (
+    has_default_potential,
+    log_evidence,
+    why_no_evidence,
+)
+from bayes_irl.engines.closed_form.tabular.model import TabularModel
 from bayes_irl.errors import InputError
-from bayes_irl.inference.evidence import has_default_potential, log_evidence, why_no_evidence
-from bayes_irl.inference.model import Model
-from bayes_irl.numerics.progress import progress_bar
-from bayes_irl.numerics.quantiles import Marginals
+from bayes_irl.linalg.quantiles import Marginals
+from bayes_irl.progress import progress_bar
 from bayes_irl.results import refits
 from bayes_irl.results.checks import MANY_ERRORS, STRONG_EVIDENCE
 from bayes_irl.results.continuous import ContinuousFit
@@ -68,7 +72,7 @@ def finite_sensitivity(fitted: Fitted, discounts: Any, widths: Any, prob: float)
     reason = next(filter(None, map(why_no_evidence, models.values())), None)
     folds = 0 if fitted.demos is None or reason is None else usable_folds(fitted.demos, 3)
 
-    def run(changed: Model) -> Refit:
+    def run(changed: TabularModel) -> Refit:
         other = base if changed is model else refits.refit(base, changed)
         mixture = other.result.approximation
         return Refit(

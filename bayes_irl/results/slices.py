@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayes_irl.data.demonstrations import Demonstrations
+from bayes_irl.data.labels import as_index, listing, show
+from bayes_irl.data.table import find_column
+from bayes_irl.data.transitions import real_array
 from bayes_irl.errors import InputError
-from bayes_irl.problem.continuous import ContinuousMDP
-from bayes_irl.problem.continuous_log import Choices, ContinuousLog
-from bayes_irl.problem.demonstrations import Demonstrations
-from bayes_irl.problem.labels import as_index, listing, show
-from bayes_irl.problem.table import find_column
-from bayes_irl.problem.transitions import real_array
 from bayes_irl.results.continuous import ContinuousFit
 from bayes_irl.results.wording import label, number
+from bayes_irl.spaces.basis.log import ChoiceArrays, ContinuousLog
+from bayes_irl.spaces.basis.space import ContinuousMDP
 
 LINE_POINTS, PLANE_POINTS = 81, 36
 # A column with no more values than this is a code or a count, with nothing in between.
@@ -38,11 +38,11 @@ class Slicer:
         return ContinuousLog.of(self.demos, ContinuousMDP(self.fit.mdp.actions, 0))
 
     @property
-    def choices(self) -> Choices:
+    def choices(self) -> ChoiceArrays:
         return self.log.choices
 
     @cached_property
-    def sample(self) -> Choices:
+    def sample(self) -> ChoiceArrays:
         return self.choices.thinned(SAMPLE_ROWS)
 
     @cached_property

@@ -5,11 +5,11 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
+from bayes_irl.data.labels import listing
+from bayes_irl.engines.closed_form.tabular.marginals import QUANTITIES
+from bayes_irl.engines.nuts.samples import Samples
 from bayes_irl.errors import InputError
-from bayes_irl.inference.marginals import QUANTITIES
-from bayes_irl.inference.samples import Samples
-from bayes_irl.numerics.quantiles import Marginals
-from bayes_irl.problem.labels import listing
+from bayes_irl.linalg.quantiles import Marginals
 from bayes_irl.results.convergence import chain_diagnostics
 from bayes_irl.results.fitted import TERMS, Fitted
 

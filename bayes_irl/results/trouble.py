@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayes_irl.inference.priors import COEFFICIENT_WIDTH
-from bayes_irl.inference.samples import Samples
-from bayes_irl.inference.unchosen import share_too_skewed
-from bayes_irl.problem.labels import listing
+from bayes_irl.data.labels import listing
+from bayes_irl.engines.closed_form.tabular.unchosen import share_too_skewed
+from bayes_irl.engines.nuts.samples import Samples
+from bayes_irl.model.priors import COEFFICIENT_WIDTH
 from bayes_irl.results import convergence
 from bayes_irl.results.fitted import Fitted
 

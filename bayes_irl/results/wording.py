@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayes_irl.problem.display import counted
+from bayes_irl.data.display import counted
 
 
 def label(value: Any, most: int = 80) -> str:

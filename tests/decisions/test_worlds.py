@@ -6,8 +6,8 @@ import bayes_irl as birl
 from bayes_irl.decisions.dynamics import DynamicsSampler
 from bayes_irl.decisions.stack import KnownDynamics
 from bayes_irl.decisions.worlds import WorldSampler
-from bayes_irl.inference.model import Draws
-from bayes_irl.inference.samples import Samples
+from bayes_irl.engines.closed_form.tabular.model import Draws
+from bayes_irl.engines.nuts.samples import Samples
 
 
 def long_run(mdp, initial, copies=3):

@@ -6,7 +6,7 @@ import pytest
 from numpyro import distributions
 
 import bayes_irl as birl
-from bayes_irl.inference import closed_form
+from bayes_irl.engines.closed_form.tabular import approximate as closed_form
 from bayes_irl.results.trouble import about_chains
 
 

@@ -6,7 +6,7 @@ import pytest
 from numpyro import distributions as dist
 
 import bayes_irl as birl
-from bayes_irl.numerics import process
+from bayes_irl.spaces.tabular import process
 
 FIXED = birl.Residual(0.2, 0.2)
 

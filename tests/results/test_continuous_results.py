@@ -17,9 +17,9 @@ import bayes_irl as birl
 from bayes_irl.front.cli import main
 from bayes_irl.front.continuous import ContinuousPosterior
 from bayes_irl.front.model_file import read_model
-from bayes_irl.inference.continuous.network import Network
-from bayes_irl.results.archive import read_archive
 from bayes_irl.results.report.page import Section
+from bayes_irl.spaces.basis.network import Network
+from bayes_irl.storage.archive import read_archive
 
 MODELS = Path(__file__).parents[2] / "models"
 HEATER = (MODELS / "heater.toml").read_text()
@@ -80,7 +80,7 @@ def saved(posterior, tmp_path_factory):
 
 @pytest.fixture
 def read_once(monkeypatch):
-    monkeypatch.setattr("bayes_irl.results.archive.read_archive", read_cached)
+    monkeypatch.setattr("bayes_irl.storage.archive.read_archive", read_cached)
 
 
 @pytest.fixture
@@ -238,7 +238,7 @@ def test_a_network_and_chains_are_saved_whole(demos, tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     layers = (rng.normal(size=(3, 4)), rng.normal(size=(5, 2)))
     monkeypatch.setattr(
-        "bayes_irl.inference.continuous.selection.train_pair",
+        "bayes_irl.engines.closed_form.basis.selection.train_pair",
         lambda halves, scaler, *_: [Network(scaler, layers)] * 2,
     )
     fit = birl.fit(demos, birl.ContinuousMDP(["stay", "go"], 0, basis="network"), draws=40)._fit

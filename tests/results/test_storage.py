@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from numpyro import distributions
 
 import bayes_irl as birl
-from bayes_irl.inference.marginals import QUANTITIES
-from bayes_irl.results.archive import read_archive, write_archive
+from bayes_irl.engines.closed_form.tabular.marginals import QUANTITIES
+from bayes_irl.storage.archive import read_archive, write_archive
 from tests.dense import random_problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_irl.FitWarning")

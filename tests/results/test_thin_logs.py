@@ -7,8 +7,8 @@ from scipy import optimize, stats
 from scipy.special import softmax
 
 import bayes_irl as birl
-from bayes_irl.numerics.process import Process
 from bayes_irl.results.score_tests import ScoreTests
+from bayes_irl.spaces.tabular.process import Process
 from benchmarks.check_rates_thin import games, trips
 
 

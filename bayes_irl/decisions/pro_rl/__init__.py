@@ -2,6 +2,6 @@
 
 from bayes_irl.decisions.pro_rl.regularizer import Regularizer
 from bayes_irl.decisions.pro_rl.rows import Rows
-from bayes_irl.decisions.pro_rl.solve import Coverage, Solution, solve_pro_rl
+from bayes_irl.decisions.pro_rl.solve import Coverage, SaddlePoint, solve_pro_rl
 
-__all__ = ["Coverage", "Regularizer", "Rows", "Solution", "solve_pro_rl"]
+__all__ = ["Coverage", "Regularizer", "Rows", "SaddlePoint", "solve_pro_rl"]

@@ -8,12 +8,12 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import Bounds, minimize
 
-from bayes_irl.decisions.pro_rl.saddle import Candidate, Saddle
+from bayes_irl.decisions.pro_rl.saddle import Iterate, Saddle
 
 STEPS_PER_ROUND = 250
 
 
-def solve_dual(saddle: Saddle, value: np.ndarray | None, tolerance: float, steps: int) -> Candidate:
+def solve_dual(saddle: Saddle, value: np.ndarray | None, tolerance: float, steps: int) -> Iterate:
     """The best candidate found from `value` within `steps` iterations."""
     if value is None:
         value = np.zeros(len(saddle.start))
@@ -42,10 +42,10 @@ def _with_regularization(saddle: Saddle, regularization: float) -> Saddle:
     return replace(saddle, pairs=pairs, regularization=regularization)
 
 
-def _candidate(saddle: Saddle, value: np.ndarray) -> Candidate:
+def _candidate(saddle: Saddle, value: np.ndarray) -> Iterate:
     advantage = saddle.advantage(value)
     ratio = saddle.best_ratio(advantage)
-    return Candidate(value, ratio, saddle.imbalance(ratio), advantage, np.zeros(0))
+    return Iterate(value, ratio, saddle.imbalance(ratio), advantage, np.zeros(0))
 
 
 def _descend(saddle: Saddle, origin: np.ndarray, steps: int) -> np.ndarray:

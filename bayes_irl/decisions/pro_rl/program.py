@@ -13,7 +13,7 @@ from scipy.optimize import minimize_scalar
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from bayes_irl.decisions.pro_rl.regularizer import Quadratic
-from bayes_irl.decisions.pro_rl.saddle import Candidate, Saddle
+from bayes_irl.decisions.pro_rl.saddle import Iterate, Saddle
 
 NEWTON_STEPS = 40
 
@@ -27,7 +27,7 @@ def factorisation_work(saddle: Saddle) -> float:
     return float(np.sum((position - first) ** 2.0))
 
 
-def solve_program(saddle: Saddle, tolerance: float, steps: int) -> Candidate:
+def solve_program(saddle: Saddle, tolerance: float, steps: int) -> Iterate:
     """One program for a quadratic regulariser or none, and Newton's method for any other."""
     ones = np.ones(len(saddle.ceiling))
     best = _solve_quadratic(saddle, ones, steps)
@@ -46,9 +46,7 @@ def solve_program(saddle: Saddle, tolerance: float, steps: int) -> Candidate:
     return best
 
 
-def _without_idle_loops(
-    saddle: Saddle, found: Candidate, tolerance: float, steps: int
-) -> Candidate:
+def _without_idle_loops(saddle: Saddle, found: Iterate, tolerance: float, steps: int) -> Iterate:
     """At discount 1 a loop that earns nothing is free. Break such ties in favour of moving on."""
     if saddle.pairs.share @ found.ratio <= 3:
         return found
@@ -58,8 +56,8 @@ def _without_idle_loops(
     return brisk if saddle.gap(brisk) <= tolerance else found
 
 
-def _line_search(saddle: Saddle, start: Candidate, end: Candidate) -> Candidate:
-    def between(step: float) -> Candidate:
+def _line_search(saddle: Saddle, start: Iterate, end: Iterate) -> Iterate:
+    def between(step: float) -> Iterate:
         return replace(
             end,
             ratio=start.ratio + step * (end.ratio - start.ratio),
@@ -75,7 +73,7 @@ def _line_search(saddle: Saddle, start: Candidate, end: Candidate) -> Candidate:
     return between(min(longest, minimize_scalar(loss, bounds=(0, longest)).x, key=loss))
 
 
-def _solve_quadratic(saddle: Saddle, around: np.ndarray, steps: int) -> Candidate:
+def _solve_quadratic(saddle: Saddle, around: np.ndarray, steps: int) -> Iterate:
     """Solve with the regulariser expanded to second order at the ratio `around`."""
     pairs, states, count = saddle.pairs, len(saddle.start), len(around)
     curvature = saddle.regularization * saddle.regularizer.curvature(around)
@@ -122,7 +120,7 @@ def _solve_quadratic(saddle: Saddle, around: np.ndarray, steps: int) -> Candidat
     coefficients, dropped, made = np.split(np.array(found.x), [-2 * states, -states])
     balance, at_zero, at_ceiling, at_floor, _ = np.split(np.array(found.z), ends[:4])
     ratio = ratios @ coefficients
-    return Candidate(
+    return Iterate(
         value=_value_in_class(saddle, values @ balance),
         ratio=_ratio_in_class(saddle, ratio),
         excess=(dropped - made) / count,

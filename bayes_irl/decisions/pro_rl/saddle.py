@@ -15,7 +15,7 @@ from bayes_irl.decisions.pro_rl.rows import Pairs
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Iterate:
     """A value and a ratio within their classes, and multipliers for the classes' constraints.
 
     Any multipliers give a true certificate, and the right ones give a tight one.
@@ -85,7 +85,7 @@ class Saddle:
         worst = np.minimum(self.lowest * flow, self.highest * flow).sum()
         return self.earnings(ratio, self.pairs.reward) + float(worst)
 
-    def upper_bound(self, candidate: Candidate) -> float:
+    def upper_bound(self, candidate: Iterate) -> float:
         """At least the maximum of L(candidate.value, w) over the ratio class."""
         share, basis = self.pairs.share, self.ratio_basis
         price = self.advantage(candidate.value) + candidate.floor_price @ self.floor_weights / share
@@ -94,11 +94,11 @@ class Saddle:
         fixed = self.start @ candidate.value - candidate.floor_price @ self.floor
         return float(fixed) + self.earnings(self.best_ratio(price), price)
 
-    def errors(self, candidate: Candidate) -> tuple[float, float]:
+    def errors(self, candidate: Iterate) -> tuple[float, float]:
         """Bounds on how far the value is from its minimum and the ratio from its max-min."""
         lower = self.lower_bound(candidate.ratio, candidate.excess)
         value_error = self.objective(candidate.value, candidate.ratio) - lower
         return max(value_error, 0.0), max(self.upper_bound(candidate) - lower, 0.0)
 
-    def gap(self, candidate: Candidate) -> float:
+    def gap(self, candidate: Iterate) -> float:
         return float(np.nan_to_num(sum(self.errors(candidate)), nan=np.inf))

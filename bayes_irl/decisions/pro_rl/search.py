@@ -7,7 +7,7 @@ import numpy as np
 
 from bayes_irl.decisions.pro_rl.dual import solve_dual
 from bayes_irl.decisions.pro_rl.program import factorisation_work, solve_program
-from bayes_irl.decisions.pro_rl.saddle import Candidate, Saddle
+from bayes_irl.decisions.pro_rl.saddle import Iterate, Saddle
 from bayes_irl.errors import InputError
 
 FIRST_RATIO_BOUND = 10.0
@@ -16,15 +16,15 @@ CHEAP_WORK = 3e9  # a factorisation of about 2,000 states that all lead to one a
 MOST_WORK = 5e10  # and of about 5,000
 STEPS_BEFORE_FACTORISING = 1000
 
-Optimiser = Callable[[Saddle, np.ndarray | None], Candidate]
+Optimiser = Callable[[Saddle, np.ndarray | None], Iterate]
 
 
 def find_saddle(
     saddle: Saddle, discount: float, max_ratio: float | None, tolerance: float, steps: int
-) -> tuple[Saddle, Candidate]:
+) -> tuple[Saddle, Iterate]:
     """The problem with its bounds on values set, and its solution."""
 
-    def optimise(problem: Saddle, value: np.ndarray | None) -> Candidate:
+    def optimise(problem: Saddle, value: np.ndarray | None) -> Iterate:
         return _optimise(problem, value, tolerance, steps)
 
     cap = max_ratio or np.inf
@@ -57,17 +57,17 @@ def _bound_values(saddle: Saddle, discount: float, ratio_bound: float) -> Saddle
     return replace(saddle, lowest=float(worst * horizon), highest=float(best * horizon))
 
 
-def _widen(saddle: Saddle, found: Candidate, optimise: Optimiser) -> tuple[Saddle, Candidate]:
+def _widen(saddle: Saddle, found: Iterate, optimise: Optimiser) -> tuple[Saddle, Iterate]:
     """Widen the bounds if they alone keep the flow from balancing.
 
     The usual bounds can be too narrow at discount 1, and under a cap when the logs are not
     the behaviour's discounted occupancy.
     """
 
-    def unbalanced(candidate: Candidate) -> float:
+    def unbalanced(candidate: Iterate) -> float:
         return abs(candidate.excess[saddle.has_action]).sum() / saddle.start.sum()
 
-    def widened(factor: float) -> tuple[Saddle, Candidate]:
+    def widened(factor: float) -> tuple[Saddle, Iterate]:
         extra = (factor - 1) * (saddle.highest - saddle.lowest)
         at_top = np.any(found.value > saddle.highest - NEGLIGIBLE)
         wider = replace(
@@ -85,7 +85,7 @@ def _widen(saddle: Saddle, found: Candidate, optimise: Optimiser) -> tuple[Saddl
     return next((attempt for attempt in attempts if unbalanced(attempt[1]) <= enough), widest)
 
 
-def _optimise(saddle: Saddle, value: np.ndarray | None, tolerance: float, steps: int) -> Candidate:
+def _optimise(saddle: Saddle, value: np.ndarray | None, tolerance: float, steps: int) -> Iterate:
     if not saddle.tabular:
         return solve_program(saddle, tolerance, steps)
     if saddle.regularization == 0 or len(saddle.floor):
@@ -109,7 +109,7 @@ def _optimise(saddle: Saddle, value: np.ndarray | None, tolerance: float, steps:
     return min(found, further, key=saddle.gap)
 
 
-def _settle_idle_values(saddle: Saddle, found: Candidate) -> Candidate:
+def _settle_idle_values(saddle: Saddle, found: Iterate) -> Iterate:
     """Where no flow goes, any high enough value is optimal. Take the least: the state's worth."""
     state, value = saddle.pairs.state, found.value
     idle = saddle.has_action & (np.bincount(state, found.ratio, len(value)) < NEGLIGIBLE)

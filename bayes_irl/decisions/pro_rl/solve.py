@@ -8,7 +8,7 @@ from scipy import linalg, sparse
 
 from bayes_irl.decisions.pro_rl.regularizer import Quadratic, Regularizer
 from bayes_irl.decisions.pro_rl.rows import Pairs, Rows
-from bayes_irl.decisions.pro_rl.saddle import Candidate, Saddle
+from bayes_irl.decisions.pro_rl.saddle import Iterate, Saddle
 from bayes_irl.decisions.pro_rl.search import FIRST_RATIO_BOUND, NEGLIGIBLE, find_saddle
 from bayes_irl.errors import FitWarning, InputError, warn
 
@@ -36,7 +36,7 @@ class Coverage:
 
 
 @dataclass(frozen=True)
-class Solution:
+class SaddlePoint:
     """What PRO-RL found. Values and gaps are in the reward's units.
 
     Attributes:
@@ -82,7 +82,7 @@ def solve_pro_rl(
     seed: int = 0,
     tolerance: float = 1e-6,
     max_iterations: int = 20_000,
-) -> Solution:
+) -> SaddlePoint:
     """PRO-RL on indices. The options are those of `bayes_irl.pro_rl`, and are checked here.
 
     The arrays are trusted: no row with weight may start in a terminal state, or take an action
@@ -173,7 +173,7 @@ def solve_pro_rl(
         choices = [ratio * behaviour, behaviour]
     guided = ratio.max(axis=1, keepdims=True) * NEGLIGIBLE + NEGLIGIBLE < ratio
     choices[:-1] = [guided * weights for weights in choices[:-1]]
-    return Solution(
+    return SaddlePoint(
         policy=_first_policy([available * weights for weights in (*choices, 1.0)]),
         ratio=ratio,
         value=np.where(terminal, 0.0, value_origin + scale * found.value),
@@ -239,7 +239,7 @@ def _first_policy(choices: list[np.ndarray]) -> np.ndarray:
 
 
 def _coverage(
-    saddle: Saddle, found: Candidate, steps: float, terminal: np.ndarray, turnover: float
+    saddle: Saddle, found: Iterate, steps: float, terminal: np.ndarray, turnover: float
 ) -> Coverage:
     share, ratio = saddle.pairs.share, found.ratio
     stuck = ~saddle.has_action

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
+from bayes_irl.data.labels import as_index, locate
 from bayes_irl.errors import InputError
-from bayes_irl.numerics.quantiles import Marginals
-from bayes_irl.problem.labels import as_index, locate
-from bayes_irl.problem.mdp import DecisionProblem
+from bayes_irl.linalg.quantiles import Marginals
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.plots import canvas
 from bayes_irl.results.plots.canvas import BLUE, GREY, ORANGE, SKY, VERMILION, Panel, literal
+from bayes_irl.spaces.tabular.space import TabularSpace
 
 MOST_NAMED = 14
 MOST_ACTIONS = 4
@@ -63,7 +63,7 @@ class Layout(NamedTuple):
         canvas.legend(axes)
 
 
-def is_ordered(problem: DecisionProblem) -> bool:
+def is_ordered(problem: TabularSpace) -> bool:
     """Whether the states are numbers that mostly move a little at a time, as mileage does."""
     if problem.states.nlevels > 1 or problem.states.dtype.kind not in "iuf":
         return False
@@ -74,7 +74,7 @@ def is_ordered(problem: DecisionProblem) -> bool:
     return bool(np.median(shortest) <= max(2, 0.05 * problem.n_states))
 
 
-def lay_out(problem: DecisionProblem, states: np.ndarray, mean: np.ndarray, order: str) -> Layout:
+def lay_out(problem: TabularSpace, states: np.ndarray, mean: np.ndarray, order: str) -> Layout:
     if order not in ORDERS:
         raise InputError(f'`order` must be "auto", "states" or "mean", but it is {order!r}.')
     labels, count = problem.states, len(states)

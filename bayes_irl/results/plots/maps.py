@@ -10,21 +10,21 @@ from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm, LogNorm
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from bayes_irl.data.display import counted
 from bayes_irl.errors import InputError
-from bayes_irl.problem.display import counted
-from bayes_irl.problem.mdp import DecisionProblem
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.plots import canvas
 from bayes_irl.results.plots.bands import MOST_NAMED, action_position, is_ordered, leading_actions
 from bayes_irl.results.plots.canvas import BLUE, Panel, literal
 from bayes_irl.results.summaries import check_request
+from bayes_irl.spaces.tabular.space import TabularSpace
 
 MAPPED = ("reward", "least_squares_reward", "policy", "potential")
 BLANK = "#DDDDDD"
 
 
 def draw_map(
-    problem: DecisionProblem, values: np.ndarray, title: str, key: str, scale: str, axes: Axes
+    problem: TabularSpace, values: np.ndarray, title: str, key: str, scale: str, axes: Axes
 ) -> None:
     """`values` (S,) are NaN where blank. `scale` is "signed", "counts" or a colour map's name."""
     assert problem.coordinates is not None

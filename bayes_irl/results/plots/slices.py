@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from bayes_irl.errors import InputError
-from bayes_irl.numerics.quantiles import Marginals
+from bayes_irl.linalg.quantiles import Marginals
 from bayes_irl.results.plots import bands, canvas, maps
 from bayes_irl.results.plots.canvas import BLUE, GREY, SKY, VERMILION, Panel, literal
 from bayes_irl.results.slices import Slicer

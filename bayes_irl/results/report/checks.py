@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from bayes_irl.problem.display import counted
+from bayes_irl.data.display import counted
 from bayes_irl.results import scores
 from bayes_irl.results.checks import Check, Checks
 from bayes_irl.results.continuous_checks import ContinuousChecks

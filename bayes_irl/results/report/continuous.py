@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_irl.problem.display import counted
+from bayes_irl.data.display import counted
 from bayes_irl.results.continuous import ContinuousFit
 from bayes_irl.results.continuous_checks import ContinuousChecks
 from bayes_irl.results.continuous_refits import Refits

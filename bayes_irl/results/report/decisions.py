@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayes_irl.data.display import counted
 from bayes_irl.errors import InputError
-from bayes_irl.problem.display import counted
 from bayes_irl.results.decisions import Counterfactual, Improvement
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.outcomes import COUNTED, Outcomes

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_irl.numerics.quantiles import Marginals
+from bayes_irl.linalg.quantiles import Marginals
 from bayes_irl.results.checks import Checks
 from bayes_irl.results.finite_contrasts import FiniteContrasts
 from bayes_irl.results.fitted import Fitted

@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from bayes_irl.problem.continuous import ContinuousMDP
-from bayes_irl.problem.demonstrations import Demonstrations
-from bayes_irl.problem.display import counted
-from bayes_irl.problem.mdp import DecisionProblem
+from bayes_irl.data.demonstrations import Demonstrations
+from bayes_irl.data.display import counted
 from bayes_irl.results import pools
 from bayes_irl.results.checks import Checks
 from bayes_irl.results.files import checked_path
@@ -19,6 +17,8 @@ from bayes_irl.results.report import alternatives, estimates, limits
 from bayes_irl.results.report.checks import finite_checks
 from bayes_irl.results.report.page import Section, settings_section, write_page
 from bayes_irl.results.wording import quoted
+from bayes_irl.spaces.basis.space import ContinuousMDP
+from bayes_irl.spaces.tabular.space import TabularSpace
 
 # Past this many pairs, the report economises on draws and refits so as not to outlast the fit.
 LARGE = 5_000
@@ -66,7 +66,7 @@ def write_report(
     write_page(path, title, subtitle(fitted.problem, fitted.demos, size), present)
 
 
-def _size(problem: DecisionProblem, is_table: bool) -> str:
+def _size(problem: TabularSpace, is_table: bool) -> str:
     if pools.compares_items(problem):
         items = counted(len(pools.alternatives(problem)[1]), "item")
         return f"{counted(problem.n_states, 'pairing')} of {items}"
@@ -74,9 +74,7 @@ def _size(problem: DecisionProblem, is_table: bool) -> str:
     return f"{counted(problem.n_states, state)} and {counted(problem.n_actions, action)}"
 
 
-def subtitle(
-    problem: DecisionProblem | ContinuousMDP, demos: Demonstrations | None, size: str
-) -> str:
+def subtitle(problem: TabularSpace | ContinuousMDP, demos: Demonstrations | None, size: str) -> str:
     source = "a policy that is known exactly"
     if demos is not None:
         source = counted(demos.n_choices, "logged choice")

@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayes_irl.data.display import counted
+from bayes_irl.engines.nuts.samples import Samples
 from bayes_irl.errors import InputError
-from bayes_irl.inference.samples import Samples
-from bayes_irl.problem.continuous import ContinuousMDP
-from bayes_irl.problem.display import counted
-from bayes_irl.problem.mdp import DecisionProblem
 from bayes_irl.results.checks import Checks
 from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.plots import comparisons, maps
@@ -22,6 +20,8 @@ from bayes_irl.results.sensitivity import Sensitivity
 from bayes_irl.results.summaries import summarise
 from bayes_irl.results.trouble import identify
 from bayes_irl.results.wording import joined, label, number, percent, quoted, share_of
+from bayes_irl.spaces.basis.space import ContinuousMDP
+from bayes_irl.spaces.tabular.space import TabularSpace
 
 FEW_ROWS = 8
 ENGINES_CAPTION = "NUTS against the closed form, which approximates the same posterior."
@@ -38,7 +38,7 @@ def identification(fitted: Fitted) -> Section:
 
 
 def identification_section(
-    problem: DecisionProblem | ContinuousMDP, share: float | None, free: pd.Index | None
+    problem: TabularSpace | ContinuousMDP, share: float | None, free: pd.Index | None
 ) -> Section:
     """The floor's `share` of a band, given a residual, and the `free` features, given any."""
     sentences, findings = [], []

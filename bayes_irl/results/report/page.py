@@ -11,8 +11,8 @@ from typing import Any
 import jinja2
 import pandas as pd
 
+from bayes_irl.data.checking import type_checked
 from bayes_irl.errors import InputError
-from bayes_irl.problem.checking import type_checked
 from bayes_irl.results.files import write_atomically
 from bayes_irl.results.plots.canvas import Panel, to_svg
 from bayes_irl.results.wording import label, number

@@ -1,0 +1,1 @@
+"""Logs, choice tables, labels and clocks. Labels become indices here, once."""

@@ -1,0 +1,194 @@
+"""One-shot choices and pairwise comparisons, as decision problems with a discount of 0."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bayes_irl.data.argument_types import Columns
+from bayes_irl.data.cells import holds_numbers
+from bayes_irl.data.demonstrations import Demonstrations
+from bayes_irl.data.features import indicator_features
+from bayes_irl.data.labels import as_index, factorize, listing, locate, match, show, spelled_alike
+from bayes_irl.data.limits import check_size
+from bayes_irl.data.log import Log, no_choices
+from bayes_irl.data.table import InputTable, as_list, header_key, stack
+from bayes_irl.errors import InputError
+
+
+class OneShot(NamedTuple):
+    """Counts and features (S, A) of choices that have no future."""
+
+    states: pd.Index
+    actions: pd.Index
+    available: np.ndarray
+    counts: np.ndarray
+    features: dict[Any, np.ndarray]
+
+    def transitions(self) -> sparse.csr_array:
+        """Each state leads to itself, which a discount of 0 makes irrelevant."""
+        n_states, n_actions = self.counts.shape
+        return sparse.eye_array(n_states, format="csr")[np.arange(n_states).repeat(n_actions)]
+
+    def demonstrations(self) -> Demonstrations:
+        state, action = np.nonzero(self.counts)
+        blank, count = np.full(len(state), -1), self.counts[state, action].astype(float)
+        log = Log(self.states, self.actions, None, "the choices", state, action, blank, count)
+        return Demonstrations.from_log(log.without_unused_labels())
+
+
+def choice_table(
+    table: InputTable,
+    occasion: Columns,
+    alternative: Any,
+    chosen: Any,
+    features: Columns,
+    base: Any,
+) -> OneShot:
+    """Occasions are the states and alternatives the actions."""
+    if not len(table):
+        raise no_choices(table.source)
+    state, states = table.labels(table.columns(occasion, "occasion"))
+    (offered,) = table.columns([alternative], "alternative")
+    action, actions = spelled_alike(*table.labels([offered]), "alternative")
+    shape = (len(states), len(actions))
+    remedy = "Name each alternative by its place in the occasion (1, 2, ...)."
+    check_size(shape[0] * shape[1], "state-action pairs", table.source, remedy)
+    pair = state * shape[1] + action
+    table.refuse(pd.Index(pair).duplicated(), offered, "Its occasion lists it twice. Remove one.")
+
+    def spread(values: Any) -> np.ndarray:
+        return np.bincount(pair, values, shape[0] * shape[1]).reshape(shape)
+
+    flags = table.column(chosen, "chosen")
+    picks = table.numbers(flags)
+    table.refuse(~np.isin(picks, (0, 1)), flags, "Put 1 for the alternative chosen, otherwise 0.")
+    counts = spread(picks)
+    if (faulty := counts.sum(axis=1)[state] != 1).any():
+        row = np.argmax(faulty)
+        raise InputError(
+            f"{table.where(row)}: occasion {show(states[state[row]])} has "
+            f"{counts[state[row]].sum():g} chosen alternatives. Mark exactly one; if choosing none "
+            "was possible, add a row for that."
+        )
+    columns = _feature_columns(table, as_list(features), base, alternative)
+    check_size(counts.size * len(columns), "array entries", table.source, "Use fewer features.")
+    arrays = {name: spread(values) for name, values in columns.items()}
+    return OneShot(states, actions, spread(None) > 0, counts, arrays)
+
+
+def comparison_table(
+    table: InputTable,
+    first: Any,
+    second: Any,
+    wins: Any,
+    winner: Any,
+    items: Any,
+    base: Any,
+    advantage: Hashable,
+) -> OneShot:
+    """Pairs of items are the states, and the actions are "first" and "second"."""
+    if not len(table):
+        raise no_choices(table.source)
+    sides = table.as_labels(table.column(first, "first"), table.column(second, "second"))
+    table.check_labels(sides)
+    codes, names = spelled_alike(*factorize(stack(sides[:1], sides[1:])), "item")
+    pairs = codes.reshape(2, -1).T
+    table.refuse(pairs[:, 0] == pairs[:, 1], sides[1], "That compares an item with itself.")
+    outcomes = _outcomes(table, pairs, names, wins, winner)
+    if not outcomes.any():
+        raise no_choices(table.source)
+    edge = _advantage(table, advantage)
+    if edge is not None and wins is None and winner is None and (edge >= 0).all():
+        raise InputError(
+            "advantage needs `wins` or `winner`, or else the first item always won. Or give a "
+            "column that is 1 where the winner had the advantage and -1 where the loser had it."
+        )
+    if edge is None:
+        # The order within a pair must not give the winner away.
+        swapped = pairs[:, 0] > pairs[:, 1]
+        pairs, outcomes = (np.where(swapped[:, None], a[:, ::-1], a) for a in (pairs, outcomes))
+    # Games of one pair are one state, unless a column gives them different advantages.
+    kind, edges = pd.factorize(np.zeros(len(pairs)) if edge is None else edge, sort=True)
+    keys, state = np.unique(np.column_stack([pairs, kind]), axis=0, return_inverse=True)
+    pairs = keys[:, :2]
+    counts = np.column_stack([np.bincount(state, side) for side in outcomes.T])
+    if items is None:
+        check_size(pairs.size * len(names), "array entries", table.source, "Give `features`.")
+        traits = indicator_features(names.to_numpy(), base)
+    else:
+        traits = _item_features(InputTable(items, "features"), names, base)
+    features = {name: values[pairs] for name, values in traits.items()}
+    if edge is not None:
+        if "advantage" in features:
+            raise InputError("An item or a feature is called 'advantage' already. Rename it.")
+        features["advantage"] = np.outer(edges[keys[:, 2]], [1.0, 0.0])
+    states = pd.MultiIndex([names, names, edges], keys.T, names=["first", "second", "advantage"])
+    if isinstance(advantage, bool | np.bool_):
+        states = states.droplevel("advantage")
+    return OneShot(states, pd.Index(states.names[:2]), np.ones(pairs.shape, bool), counts, features)
+
+
+def _advantage(table: InputTable, advantage: Hashable) -> np.ndarray | None:
+    """How much of the advantage each row's first item has, or None where there is none."""
+    if isinstance(advantage, bool | np.bool_):
+        return np.ones(len(table)) if advantage else None
+    if not (isinstance(advantage, Hashable) and table.has(advantage)):
+        raise InputError(
+            f"`advantage` must be True, False or one of the columns "
+            f"{listing(table.frame.columns, 30)}, but it is {advantage!r}."
+        )
+    return table.numbers(table.column(advantage, "advantage"))
+
+
+def _outcomes(
+    table: InputTable, pairs: np.ndarray, names: pd.Index, wins: Any, winner: Any
+) -> np.ndarray:
+    """The wins of each row's first and second item, (n, 2)."""
+    if wins is not None and (winner is not None or len(as_list(wins)) != 2):
+        raise InputError("Give either `winner`, one column, or `wins`, a column for each side.")
+    if wins is not None:
+        return np.column_stack([table.counts(column) for column in table.untyped(wins, "wins")])
+    if winner is None:
+        return np.tile([1.0, 0.0], (len(pairs), 1))
+    column = table.column(winner, "winner")
+    codes, labels = table.labels([column])
+    won = pairs == match(labels, names)[codes, None]
+    fault = "It must name one of the row's two items. For a tie, give each half a win in `wins`."
+    table.refuse(~won.any(axis=1), column, fault)
+    return won.astype(float)
+
+
+def _item_features(table: InputTable, names: pd.Index, base: Any) -> dict[Any, np.ndarray]:
+    listed = table.columns("item", "features")[0] if table.has("item") else table.frame.index
+    listed = as_index(listed)
+    if not listed.is_unique:
+        raise InputError(f"{table.source} repeats the item {listing(listed[listed.duplicated()])}.")
+    rows = locate(names, listed, "item", f"{table.source} (by its index, or its column 'item')")
+    table = InputTable(table.frame.iloc[rows], table.source)
+    columns = [name for name in table.frame.columns if header_key(name) != "item"]
+    return _feature_columns(table, columns, base)
+
+
+def _feature_columns(
+    table: InputTable, names: list[Any], base: Any, alternative: Any = None
+) -> dict[Any, np.ndarray]:
+    """A value for each row: numeric columns as they are, and indicators for the others."""
+    if not names:
+        raise InputError(f"`features` must name some of {listing(table.frame.columns, 30)}.")
+    bases = {} if base is None else base if isinstance(base, Mapping) else {alternative: base}
+    if bases.keys() - set(names):
+        raise InputError(f"base must map some of the columns {listing(names)} to a category.")
+    features: dict[Any, np.ndarray] = {}
+    for name in names:
+        column = table.column(name, "features")
+        if not holds_numbers(column) or name == alternative or name in bases:
+            (column,) = table.as_labels(column)
+            table.check_labels([column])
+            flags = indicator_features(column, bases.get(name))
+            features |= {key: values.to_numpy() for key, values in flags.items()}
+        else:
+            features[name] = table.numbers(column)
+    return features

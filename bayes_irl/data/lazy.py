@@ -1,0 +1,221 @@
+"""Reducing a lazy frame to counts in its own engine, so that the log need not fit in memory."""
+
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from bayes_irl.data.binning import bin_edges, check_bins, outside_bins
+from bayes_irl.data.labels import show
+from bayes_irl.data.lazy_cells import LazyCells
+from bayes_irl.data.lazy_frame import LazyLog, Query, with_neighbours
+from bayes_irl.data.log import BLANK_ACTION, GOES_ON, NOT_A_FLAG, Log, LogColumns, encode
+from bayes_irl.data.steps import Clock, Formula, numeric_clock
+from bayes_irl.data.table import InputTable, as_list, check_same_parts
+from bayes_irl.errors import InputError
+
+
+def reduce_lazily(
+    frame: Any,
+    columns: LogColumns,
+    source: str,
+    headers: list[str] | None = None,
+    decimal: str | None = None,
+) -> Log:
+    """The `Log` of a Polars, DuckDB or Dask lazy frame: a row for each distinct move."""
+    log = LazyLog(frame, columns, source, headers)
+    names, binned = log.names, _binned(log, columns)
+    attrs = {"source": source} | ({"decimal": decimal} if decimal else {})
+    cells = LazyCells(log, attrs)
+    numbers = [*names["count"], *(short for shorts in binned.values() for short in shorts)]
+    log, clock = cells.with_steps(cells.with_values(log, numbers))
+    log = cells.with_episodes(log)
+    _fit_bins(log, binned, columns.bins)
+    is_close = _closeness(log, clock, columns.step_size) if names["step"] else None
+    mark = partial(_mark, names=names, is_close=is_close)
+    log = cells.with_blank_actions(log, mark)
+    counted = log.run(lambda frame: _count(mark(frame), names), by_episode=bool(names["step"]))
+    _refuse_faults(log, counted, mark)
+
+    for name in counted:
+        if (edges := log.edges.get(name.removeprefix("next_"))) is not None:
+            counted[name] = counted[name].astype(float).map(dict(enumerate(edges)))
+        elif name in counted.filter(regex="state|action"):
+            counted[name] = cells.in_order(counted[name])
+    state, action = as_list(columns.state), as_list(columns.action)
+    later = [f"next_state{part}" for part in range(len(state))] if "next_state0" in counted else []
+    parts = {role: counted[names[role]] for role in ("state", "action")} | {"next": counted[later]}
+    table = pd.concat([*parts.values(), counted[["weight", "ended"]]], axis=1)
+    table.columns = pd.Index([*state, *action, *later, "(count)", "(ended)"])
+    table.attrs = attrs
+    ended = "(ended)" if names["terminated"] else None
+    reduced = LogColumns(state, action, None, None, later or None, "(count)", None, None, ended)
+    encoded = encode(InputTable(table, source, numbered=False), reduced)
+    first, n_episodes = None, None
+    if names["step"]:
+        first = counted["is_first"].to_numpy(bool)
+        n_episodes = int(counted["rows"][first].sum())
+        first = first[encoded.row] * encoded.count
+    elif names["episode"]:
+        n_episodes = _count_episodes(log)
+    merged = replace(encoded, row=None, ends_blank=False, starts=first, reduced_episodes=n_episodes)
+    return merged.with_equal_rows_merged()
+
+
+def _binned(log: LazyLog, columns: LogColumns) -> dict[Any, list[str]]:
+    """For each key of `bins`, its columns: the state's, and the next state's if there is one."""
+    state, now, later = as_list(columns.state), log.names["state"], log.names["next_state"]
+    if later:
+        check_same_parts(state, later)
+    parts = {name: state.index(name) for name in check_bins(columns.bins, state)}
+    return {name: [now[part], *later[part : part + 1]] for name, part in parts.items()}
+
+
+def _fit_bins(log: LazyLog, binned: dict[Any, list[str]], bins: Any) -> None:
+    for name, shorts in binned.items():
+        ends = [nw.col(*shorts).min().name.suffix("<"), nw.col(*shorts).max().name.suffix(">")]
+        found = log.run(lambda frame, ends=ends: frame.select(ends)).astype(float)  # type: ignore[misc]
+        low, high = found.min(axis=None), found.max(axis=None)
+        if not np.isfinite([low, high]).all():
+            raise InputError(f"{log.source}: column {show(name)} is empty or holds an infinity.")
+        edges = bin_edges(bins[name], low, high, name)
+        if low < edges[0] or high > edges[-1]:
+            raise InputError(
+                f"{log.source}: column {show(name)} holds {low if low < edges[0] else high:g}. "
+                + outside_bins(edges)
+            )
+        log.edges |= dict.fromkeys(shorts, edges)
+
+
+def _closeness(log: LazyLog, clock: Clock | None, step_size: Any) -> Any:
+    """The expression for whether the step `after` follows a row's own directly."""
+    step, is_numeric = nw.col("step0"), log.dtype("step0").is_numeric()
+
+    def span(formula: Formula) -> tuple[float, float]:
+        ends = {"low": formula(step).min(), "high": formula(step).max()}
+        found = log.run(lambda frame: frame.select(**ends)).astype(float)
+        return found["low"].min(), found["high"].max()
+
+    if clock is None:
+        is_whole = log.dtype("step0").is_integer()
+        clock = numeric_clock(span, is_whole) if is_numeric else Clock(has_dates=True)
+    elapsed, shortest = clock.time(nw.col("after")) - clock.time(step), 0.0
+    if step_size is None and not clock.counts_in_ones:
+        timed = partial(with_neighbours, episode=log.names["episode"], after=("step0", -1))
+        gaps = log.run(lambda frame: timed(frame).select(gap=elapsed.min()), True)["gap"].dropna()
+        if not is_numeric:
+            # DuckDB's intervals arrive as date offsets, which only a date can measure.
+            gaps = [(pd.Timestamp(0) + gap - pd.Timestamp(0)).total_seconds() for gap in gaps]
+        shortest = min(gaps, default=0.0)
+    longest = float(clock.longest_step(step_size, float(shortest)))
+    return elapsed < (longest if is_numeric else timedelta(seconds=longest))
+
+
+def _mark(frame: Any, names: dict[str, list[str]], is_close: Any) -> Any:
+    """Add each row's weight, next state and `fault` (0 for none; see `_refuse_faults`)."""
+    weight = nw.col("count0").cast(nw.Float64) if names["count"] else nw.lit(1.0)
+    keys = [nw.col(name).is_null() for name in names["episode"] + names["step"] + names["state"]]
+    faults = [nw.any_horizontal(keys, ignore_nulls=True)]
+    frame = frame.with_columns(weight=weight)
+    weight = nw.col("weight")
+    faults.append(weight.is_null() | (weight < 0) | (weight == np.inf))
+    frame = _with_flags(frame, bool(names["terminated"]))
+    faults.append(nw.col("unflagged"))
+    if names["step"]:
+        inferred = [] if names["next_state"] else names["state"]
+        shifts = {"before": ("step0", 1), "after": ("step0", -1)}
+        shifts |= {f"next_{name}": (name, -1) for name in inferred}
+        frame = with_neighbours(frame, names["episode"], **shifts)
+        has_next = ~nw.col("after").is_null()
+        frame = frame.with_columns(
+            is_followed=(has_next & is_close).fill_null(False), is_first=nw.col("before").is_null()
+        )
+        is_followed = nw.col("is_followed")
+        faults.append(has_next & (nw.col("after") == nw.col("step0")))
+        faults.append(is_followed & nw.col("action0").is_null())
+        if names["terminated"]:
+            frame = _close_episodes(frame, names["episode"])
+            faults.append(nw.col("goes_on"))
+        for name in (f"next_{name}" for name in inferred):
+            frame = frame.with_columns(nw.when(is_followed).then(nw.col(name)).alias(name))
+    flags = [fault.fill_null(False).cast(nw.Int32) * 2**bit for bit, fault in enumerate(faults)]
+    return frame.with_columns(fault=nw.sum_horizontal(flags))
+
+
+def _with_flags(frame: Any, is_flagged: bool) -> Any:
+    """Add `ended`, and `unflagged` for a row whose flag is neither true nor false."""
+    if not is_flagged:
+        return frame.with_columns(ended=nw.lit(False), unflagged=nw.lit(False))
+    flag = nw.col("terminated0").cast(nw.Float64)
+    is_spare = flag.is_null() & nw.col("action0").is_null()
+    return frame.with_columns(
+        ended=(flag == 1).fill_null(False),
+        unflagged=~((flag == 0) | (flag == 1)).fill_null(False) & ~is_spare,
+    )
+
+
+def _close_episodes(frame: Any, episode: list[str]) -> Any:
+    """Treat flagged ends as `encode` does, and add `goes_on` for a named episode that outlasts one.
+
+    Afterwards `is_followed` holds only where the next row shows where the move led.
+    """
+
+    def holds(name: str) -> Any:
+        return nw.col(name).fill_null(False)
+
+    frame = frame.with_columns(blank=nw.col("action0").is_null())
+    frame = with_neighbours(frame, episode, next_blank=("blank", -1), next_flag=("ended", -1))
+    precedes_blank = holds("is_followed") & holds("next_blank")
+    ended = ~holds("blank") & (holds("ended") | (precedes_blank & holds("next_flag")))
+    frame = frame.with_columns(ended=ended, is_shown=ended & precedes_blank)
+    frame = with_neighbours(frame, episode, shows_end=("is_shown", 1))
+    frame = with_neighbours(frame.filter(~holds("shows_end")), episode, restarts=("ended", 1))
+    return frame.with_columns(
+        is_followed=holds("is_shown") | (holds("is_followed") & ~holds("ended")),
+        is_first=holds("is_first") | holds("restarts"),
+        goes_on=holds("restarts") & bool(episode),
+    )
+
+
+def _count(marked: Any, names: dict[str, list[str]]) -> Any:
+    later = [f"next_{name}" for name in names["state"] if names["step"] or names["next_state"]]
+    keys = [*names["state"], *names["action"], *later, "fault", *["is_first"] * len(names["step"])]
+    return marked.group_by([*keys, "ended"]).agg(nw.col("weight").sum(), rows=nw.len())
+
+
+def _refuse_faults(log: LazyLog, counted: pd.DataFrame, mark: Query) -> None:
+    """A lazy frame has no row numbers, so a faulty row is shown by its contents."""
+    code = int(counted["fault"].max() and counted["fault"][counted["fault"] > 0].min())
+    if not code:
+        return
+    row = log.run(lambda frame: mark(frame).filter(nw.col("fault") == code).head(1), True)
+    held = {name: row.get(f"cell_{short}", row[short]) for short, name in log.titles.items()}
+    cells = ", ".join(f"{name} {show(cell.iloc[0])}" for name, cell in held.items())
+    faults = (
+        "has a blank or NaN. Fill it in, or remove the row.",
+        "has a count that is not a finite number of at least 0. Correct it.",
+        f"has no valid flag. {NOT_A_FLAG}",
+        "has a duplicated step. Remove the duplicate, or name more columns in `episode`.",
+        f"has a blank or NaN action. {BLANK_ACTION}",
+        f"follows the end of its episode. {GOES_ON}",
+    )
+    fault = next(text for bit, text in enumerate(faults) if code & 2**bit)
+    raise InputError(f"{log.source}: the row with {cells} {fault}")
+
+
+def _count_episodes(log: LazyLog) -> int:
+    episode = log.names["episode"]
+
+    def query(frame: Any) -> Any:
+        flagged = frame.with_columns(blanks=nw.col("action0").is_null().cast(nw.Int64))
+        by_episode = flagged.group_by(episode).agg(nw.col("blanks").sum())
+        return by_episode.select(nw.col("blanks").max(), episodes=nw.len())
+
+    found = log.run(query, by_episode=True)
+    if found["blanks"].max() > 1:
+        raise InputError(f"{log.source}: an episode has several blank actions. {BLANK_ACTION}")
+    return int(found["episodes"].sum())

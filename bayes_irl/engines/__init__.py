@@ -1,0 +1,1 @@
+"""From a model to a fit, in closed form or by NUTS. All work is at temperature 1."""

@@ -1,0 +1,1 @@
+"""Laplace's method, moved to the mean and mixed over the scales."""

@@ -1,0 +1,1 @@
+"""A dense solve in the terms' latent vectors."""

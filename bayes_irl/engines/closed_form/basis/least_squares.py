@@ -1,0 +1,202 @@
+"""The least-squares reward: of all the shapings of a reward, the one closest to the features.
+
+Distance is the mean square over the states that the expert visits and the actions that its
+policy takes there, times any weights of the user's.
+"""
+
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from scipy import sparse
+from scipy.special import softmax
+
+from bayes_irl.engines.closed_form.basis.mode import Sample
+from bayes_irl.engines.closed_form.basis.policy import SoftmaxPolicy, floored_log_policy
+from bayes_irl.engines.closed_form.tabular.least_squares import Projection
+from bayes_irl.linalg.solvers import DenseSystem
+from bayes_irl.spaces.basis.columns import covariance_root
+from bayes_irl.spaces.basis.design import Block, Design, weighted_gram
+from bayes_irl.spaces.basis.dynamics import Dynamics
+from bayes_irl.spaces.basis.space import StateFunction
+from bayes_irl.spaces.levels import Levels, lifetime
+from bayes_irl.spaces.tabular.process import Process
+
+_STRETCHES = 64
+
+
+class Shaped(NamedTuple):
+    reward: np.ndarray  # (J, p)
+    potential: np.ndarray  # (J, m), the one that was added
+    coefficients: np.ndarray  # (J, K)
+
+
+class _Compressed:
+    """A small finite problem with the same sums of squares, so the finite projection solves it."""
+
+    def __init__(self, shaping: np.ndarray, potential_root: np.ndarray) -> None:
+        self._shaping, self.basis = shaping, sparse.csr_array(potential_root)
+        self.available = np.ones(shaping.shape[:2], dtype=bool)
+        self.levels = Levels.none(self.available)
+
+    def shape(self, coordinates: np.ndarray) -> np.ndarray:
+        return self._shaping @ coordinates
+
+    def gather(self, pairs: np.ndarray) -> np.ndarray:
+        return np.tensordot(self._shaping, pairs, ([0, 1], [0, 1]))
+
+    def normal_system(self, *weights_then_precision: Any) -> DenseSystem:
+        normal = self.gather(self._shaping) + weights_then_precision[-1].toarray()
+        # Columns that the log never reaches stay at 0. The constant must stay exact.
+        rough = np.arange(1, len(normal))
+        normal[rough, rough] += 1e-10 * np.trace(normal) / len(normal)
+        return DenseSystem(normal)
+
+
+class LeastSquares:
+    """The least squares under the policy of one Q.
+
+    `blind` holds combinations (K, B) of the features to be taken as pure shaping, and their duals.
+    """
+
+    def __init__(
+        self,
+        design: Design,
+        dynamics: Dynamics,
+        q: np.ndarray,
+        weights: StateFunction | None,
+        ridge: float = 0.0,
+        blind: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> None:
+        self.design, self.dynamics, self.q, self.weights = design, dynamics, q, weights
+        size = design.basis.size
+        self.total = design.choices.counts.sum()
+        self.shaping = design.spread_over_actions(np.eye(size)).T - dynamics.lookahead(design)
+        width = design.places.shape[1]
+        by_action = np.zeros((design.n_actions, width, width))
+        state_gram = np.eye(size) * (1e-10 if ridge else 1.0)
+        for block in design.blocks():
+            for total, mass in zip(by_action, self._measure(block).T, strict=True):
+                total += weighted_gram(block.columns, mass)
+            if ridge:
+                shares = design.choices.counts[block.rows] / self.total
+                state_gram += weighted_gram(block.columns[:, :size], shares)
+        # The squares of `root @ function` sum to the function's mean square.
+        roots = np.array([covariance_root(gram).T for gram in by_action])
+        self.root = (roots @ design.places).transpose(1, 0, 2)
+        self._potential_root = np.linalg.cholesky(state_gram).T
+        problem = _Compressed(self.root @ self.shaping, self._potential_root)
+        self._features = self.root[:, :, : design.n_features]
+        # Projects coefficients on the blind combinations that are not exactly shaping.
+        self.doubtful = np.zeros((design.n_features, design.n_features))
+        if blind is not None and blind[0].size:
+            flat, whole = np.vstack(self.root @ self.shaping), self._features @ blind[0]
+            unseen = whole - problem.shape(np.linalg.lstsq(flat, np.vstack(whole), rcond=1e-9)[0])
+            sizes = np.linalg.norm([unseen, whole], axis=(1, 2))
+            inexact = sizes[0] > 1e-4 * sizes[1] + 1e-8
+            self.doubtful = blind[1][:, inexact] @ blind[0][:, inexact].T
+            self._features = self._features - unseen @ blind[1].T
+        self._projection = Projection(
+            cast(Process, problem), self._features, problem.available * 1.0, ridge
+        )
+
+    def __call__(self, reward: np.ndarray, disturbance: np.ndarray | float = 0.0) -> Shaped:
+        """Project rewards (J, p)."""
+        projected = self._projection(self.root @ reward.T + disturbance)
+        potential = np.linalg.solve(self._potential_root, projected.potential).T
+        return Shaped(reward + potential @ self.shaping.T, potential, projected.coefficients.T)
+
+    def draws(self, sample: Sample, potential: np.ndarray, rng: np.random.Generator) -> Shaped:
+        """The projection of each drawn reward.
+
+        Besides the reward's own spread, the draws carry to first order what the policy, the visited
+        states and the dynamics leave uncertain about the least squares itself.
+        """
+        design, count = self.design, self.design.n_features
+        centre = self(sample.reward.mean(axis=0, keepdims=True))
+        residual = centre.reward[0]
+        residual[:count] -= centre.coefficients[0]
+        reward = sample.reward - self._shaping_error(sample, potential, centre.potential[0], rng)
+
+        # The errors in the normal equations, for the coefficients and then the potential.
+        errors = rng.standard_normal((len(reward), _STRETCHES)) @ self._sampling_errors(residual)
+        flat_root = self.root.reshape(-1, design.size)
+        simulated = self.dynamics.steps if self.dynamics.log is None else []
+        for action, step in enumerate(simulated):
+            moment = (flat_root.T @ (flat_root @ residual))[design.part(action)]
+            root = self.dynamics.discount * covariance_root(step.moment_covariance(moment))
+            errors[:, count:] += rng.standard_normal((len(reward), len(root))) @ root.T
+        # The smallest change to the reward that would have the same effect.
+        columns = np.hstack([np.vstack(self._features), flat_root @ self.shaping])
+        norms = np.linalg.norm(columns, axis=0) + 1e-300
+        disturbance = np.linalg.lstsq((columns / norms).T, (errors / norms).T, rcond=1e-5)[0]
+        return self(reward, disturbance.reshape(*self.root.shape[:2], -1))
+
+    def _measure(self, block: Block) -> np.ndarray:
+        """The mass (n, A) that the least squares gives each pair."""
+        choices = self.design.choices
+        policy = softmax(self.design.values(block, self.q), axis=1)
+        mass = policy * choices.counts[block.rows, None] / self.total
+        if self.weights is not None:
+            mass *= self.weights(choices.states[block.rows])
+        return mass
+
+    def _shaping_error(
+        self, sample: Sample, potential: np.ndarray, shaping: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """The dynamics' error on the added shaping, given its drawn error on the potential."""
+        errors, size = np.zeros_like(sample.error), len(potential)
+        for action in range(len(self.dynamics.steps)):
+            part = self.design.part(action)
+            joint = self.dynamics.error_covariance(action, potential, shaping)
+            slope = joint[size:, :size] @ np.linalg.pinv(joint[:size, :size], 1e-10, hermitian=True)
+            fresh = rng.standard_normal((len(errors), 2 * size)) @ covariance_root(joint).T
+            errors[:, part] = fresh[:, size:] + (sample.error[:, part] - fresh[:, :size]) @ slope.T
+        return errors
+
+    def _sampling_errors(self, residual: np.ndarray) -> np.ndarray:
+        """The errors (stretches, K + m) that each stretch of the log puts in the normal equations.
+
+        The visited states, the choices and the moves all weigh on them, and largely cancel, since
+        one step's move is the next one's state. So they are summed together, over whole stretches.
+        """
+        design, choices, count = self.design, self.design.choices, self.design.n_features
+        regressors = design.places @ np.hstack([np.eye(design.size, count), self.shaping])
+        sums = np.zeros((_STRETCHES, regressors.shape[2]))
+        for block in design.blocks():
+            actions, states = choices.actions[block.rows], choices.states[block.rows]
+            chosen = np.arange(len(actions)), actions
+            terms = np.empty((len(actions), sums.shape[1]))
+            for action, regressor in enumerate(regressors):
+                terms[actions == action] = block.columns[actions == action] @ regressor
+            terms[:, count:] -= self.dynamics.surprises(design, block)
+            # A row that stands for several choices is that many independent ones.
+            weight = design.values(block, residual)[chosen] * np.sqrt(choices.counts[block.rows])
+            if self.weights is not None:
+                weight *= self.weights(states)[chosen]
+            stretch = (block.rows.start + chosen[0]) * _STRETCHES // len(choices.states)
+            sums += (stretch == np.arange(_STRETCHES)[:, None]) * weight @ terms / self.total
+        return sums - sums.mean(axis=0)
+
+
+def shape_policy(
+    policy: SoftmaxPolicy,
+    design: Design,
+    dynamics: Dynamics,
+    weights: StateFunction | None,
+    ridge: float,
+) -> Shaped:
+    """Algorithm 1: the least-squares reward of one policy."""
+    size, no_features = design.basis.size, np.zeros(design.n_features)
+    q = np.r_[no_features, policy.logits]
+    gram, moments = np.zeros((size, size)), np.zeros((size, design.n_actions))
+    for block in design.blocks():
+        columns, counts = block.columns[:, :size], design.choices.counts[block.rows]
+        log_policy = floored_log_policy(design.values(block, q), policy.floor)
+        gram += weighted_gram(columns, counts)
+        moments += columns.T @ (counts[:, None] * log_policy)
+    advantage = np.r_[no_features, design.project(gram, moments).T.ravel()]
+    reward, potential, coefficients = LeastSquares(design, dynamics, q, weights, ridge)(
+        advantage[None]
+    )
+    potential[:, 0] += lifetime(coefficients @ design.constants, dynamics.discount)
+    return Shaped(design.unlevelled(reward, coefficients), potential, coefficients)

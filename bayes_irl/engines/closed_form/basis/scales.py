@@ -1,0 +1,92 @@
+"""The posterior over the residual's scales and length, by adaptive importance sampling."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+from scipy.stats import qmc, t
+
+from bayes_irl.engines.closed_form.basis.gaussian import BasisPriors, Gaussian, Rewards, Scales
+from bayes_irl.model.priors import SCALE_GRID
+
+_NEGLIGIBLE = 5.0  # in log weight
+_LOG_RANGE = np.log(SCALE_GRID[[0, -1]])
+
+
+class Weighed(NamedTuple):
+    """The settings of the scales that carry weight, and the posterior mean over them."""
+
+    scales: list[Scales]
+    weights: np.ndarray
+    mean: Rewards
+
+
+class ScaleSampler:
+    """The proposal moves while the weights are uneven and then stays, so that rounds converge."""
+
+    def __init__(self, priors: BasisPriors, rng: np.random.Generator):
+        self.priors = priors
+        self.learnt = [index for index, scale in enumerate(priors.scales) if scale.fixed is None]
+        self._fixed = np.array([scale.fixed or 0.0 for scale in priors.scales])
+        self._lengths = len(priors.basis.lengths) if self.learnt or self._fixed.any() else 1
+        dimension = len(self.learnt) + 1
+        count = 1 if self._lengths == 1 and not self.learnt else 16 * 2**dimension
+        self._standard = t.ppf(qmc.Sobol(dimension, rng=rng).random(count), 4)
+        quartiles = [priors.scales[i].quantile(np.array([0.25, 0.75])) for i in self.learnt]
+        low, high = np.log(np.reshape(quartiles, (-1, 2))).T
+        self._centre = np.r_[(low + high) / 2, (self._lengths - 1) / 2]
+        self._spread = np.diag(np.r_[0.7 * (high - low) + 1e-3, self._lengths / 4])
+        self.settled = count == 1
+
+    def weigh(self, model: Gaussian, adapt: bool) -> Weighed:
+        weighed = self._weigh(model, adapt)
+        for _ in range(2):
+            if adapt and not self.settled:
+                weighed = self._weigh(model, adapt)
+        return weighed
+
+    def _weigh(self, model: Gaussian, adapt: bool) -> Weighed:
+        if len(self._standard) == 1:
+            only = Scales(self._fixed[0], self._fixed[1], 0)
+            return Weighed([only], np.ones(1), model.given(only).solve())
+        points = self._centre + self._standard @ self._spread.T
+        inside = np.abs(points[:, -1] - (self._lengths - 1) / 2) < self._lengths / 2
+        inside &= ((points[:, :-1] > _LOG_RANGE[0]) & (points[:, :-1] < _LOG_RANGE[1])).all(axis=1)
+        points = points[inside]
+        log_weights = -t.logpdf(self._standard[inside], 4).sum(axis=1)
+        values = np.tile(self._fixed, (len(points), 1))
+        for column, index in enumerate(self.learnt):
+            values[:, index] = np.exp(points[:, column])
+            log_weights += self.priors.scales[index].log_prob(values[:, index]) + points[:, column]
+
+        # Only each point's mean is kept: all their factorisations would take gigabytes.
+        found, best = {}, -np.inf
+        for index, ((state, action), length) in enumerate(zip(values, points[:, -1], strict=True)):
+            part = model.given(Scales(state, action, round(length)))
+            log_weights[index] += part.log_evidence
+            best = max(best, log_weights[index])
+            if log_weights[index] > best - _NEGLIGIBLE:
+                found[index] = part.scales, part.solve()
+        self.settled = _effective_size(log_weights) > len(self._standard) / 5
+        if adapt and not self.settled:
+            self._move(points, log_weights)
+        keep = np.flatnonzero(log_weights > best - _NEGLIGIBLE)
+        weights = softmax(log_weights[keep])
+        scales, means = zip(*(found[int(index)] for index in keep), strict=True)
+        mean = Rewards(*(weights[None] @ np.vstack(arrays) for arrays in zip(*means, strict=True)))
+        return Weighed(list(scales), weights, mean)
+
+    def _move(self, points: np.ndarray, log_weights: np.ndarray) -> None:
+        # Flatten the weights until enough points count to give a spread.
+        enough = min(3 * points.shape[1], np.isfinite(log_weights).sum() / 2)
+        while _effective_size(log_weights) < enough:
+            log_weights = 0.7 * log_weights
+        weights = softmax(log_weights)
+        self._centre = weights @ points
+        deviations = points - self._centre
+        covariance = deviations.T @ (weights[:, None] * deviations)
+        self._spread = np.linalg.cholesky(covariance + 0.05 * self._spread @ self._spread.T)
+
+
+def _effective_size(log_weights: np.ndarray) -> float:
+    return float(np.exp(2 * logsumexp(log_weights) - logsumexp(2 * log_weights)))

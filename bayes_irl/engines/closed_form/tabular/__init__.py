@@ -1,0 +1,1 @@
+"""The paper's sparse normal equations in the potential."""

@@ -1,0 +1,285 @@
+"""The Gaussian model that results from linearising the log policy.
+
+The unknowns are the coefficients, the potential and a `shift` of the log policy. The shift
+averages to 0 under the policy, and the log likelihood is `score·shift - ½ Σ visits·policy·shift²`.
+The shift is eliminated state by state, which leaves one sparse system in the potential and a small
+dense one in the coefficients.
+"""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from bayes_irl.engines.closed_form.tabular.model import TabularModel
+from bayes_irl.engines.closed_form.tabular.points import Point, Response, Step
+from bayes_irl.linalg.softmax import average, like, total
+from bayes_irl.linalg.solvers import TIGHT, System
+
+# Stand-ins for a variance of 0 and for endless data, where the formulas need finite numbers.
+LEAST_VARIANCE = 1e-10
+ENDLESS = 1e18
+
+
+class Linearised(ABC):
+    """What the linear models with and without a residual share."""
+
+    system: System
+
+    def __init__(
+        self,
+        model: TabularModel,
+        policy: np.ndarray,
+        scales: np.ndarray,
+        dynamics_variance: np.ndarray,
+        known: bool,
+    ) -> None:
+        self.model, self.process, self.policy, self.known = model, model.process, policy, known
+        self.scales, self.dynamics_variance = scales, dynamics_variance
+        self.state_variance = float(scales[0] ** 2)
+        self.action_variance = scales[1] ** 2 / model.priors.weights * self.process.available
+        self.pair_variance = self.action_variance + dynamics_variance
+        self.information = model.visits[:, None] * policy * (not known)
+
+    @abstractmethod
+    def respond(
+        self,
+        offset: np.ndarray,
+        score: np.ndarray | None = None,
+        slope: np.ndarray | None = None,
+        tolerance: float = TIGHT,
+    ) -> Response:
+        """Solve at fixed coefficients.
+
+        `offset` is the residual before the move, `score` the gradient of the log likelihood and
+        `slope` that of any other cost, such as its prior's, in the potential.
+        """
+
+    def residual(self, pull: np.ndarray, *, reported: bool = False) -> np.ndarray:
+        """The residual that a pull stands for. The `reported` one leaves out dynamics error."""
+        variance = self.action_variance if reported else self.pair_variance
+        shared = self.state_variance * total(pull)[:, None] * like(self.process.available, pull)
+        return like(variance, pull) * pull + shared
+
+    @cached_property
+    def per_coefficient(self) -> Response:
+        """How the solution moves with each coefficient, one column each."""
+        return self.respond(-self.model.centred, tolerance=1e-8)
+
+    @cached_property
+    def coefficient_information(self) -> np.ndarray:
+        """The data's precision (K, K), summed from squares so that nothing cancels."""
+        moved = self.per_coefficient
+        misfit = self.model.potential_root @ moved.coordinates
+        return (
+            _inner(moved.shift, self.information[..., None] * moved.shift)
+            + _inner(moved.pull, self.residual(moved.pull))
+            + misfit.T @ misfit
+        )
+
+    @cached_property
+    def coefficient_root(self) -> np.ndarray:
+        """A triangular R whose R @ R.T is the coefficients' covariance."""
+        if self.model.n_features == 0:
+            return np.zeros((0, 0))
+        spreads = self.model.spreads
+        values, vectors = np.linalg.eigh(self.coefficient_information / np.outer(spreads, spreads))
+        # Round-off must not pass for information, however wide the prior is.
+        values[values < 1e-14 * values.max()] = 0
+        data = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T * spreads
+        stacked = np.vstack([data, self.model.priors.coefficients.root.toarray()])
+        upper = np.linalg.qr(stacked, mode="r")
+        upper *= np.sign(np.diag(upper))[:, None]
+        return scipy.linalg.solve_triangular(upper, np.eye(len(upper)))
+
+    def offset(self, point: Point) -> np.ndarray:
+        shaped = point.log_policy + self.process.shape(point.coordinates)
+        return shaped - self.model.explained(point.coefficients)
+
+    def step(self, point: Point, held: np.ndarray | None = None, tolerance: float = 1e-8) -> Step:
+        """Move to the mean, keeping the combination `held @ coefficients` as it is."""
+        model, moved, root = self.model, self.per_coefficient, self.coefficient_root
+        slope = model.potential_root.T @ model.potential_misfit(point.coordinates) - point.push
+        fixed = self.respond(self.offset(point), point.score, slope, tolerance)
+        prior = model.priors.coefficients
+        gradient = (
+            _inner(moved.shift, point.score - self.information * fixed.shift)
+            - _inner(moved.pull, self.residual(fixed.pull))
+            - moved.coordinates.T @ (slope + model.potential_precision @ fixed.coordinates)
+            - prior.root.T @ (prior.root @ (point.coefficients - prior.mean))
+        )
+        whitened = root.T @ gradient
+        if held is not None:
+            normal = root.T @ held
+            whitened -= normal * (normal @ whitened) / (normal @ normal)
+        change = root @ whitened
+        return Step(change, fixed.plus(moved, change))
+
+
+class FeaturesOnly(Linearised):
+    """No residual, so the Bellman equation holds exactly."""
+
+    def __init__(self, model: TabularModel, policy: np.ndarray, known: bool) -> None:
+        super().__init__(model, policy, np.zeros(2), np.zeros(policy.shape), known)
+        if known:
+            self.information = ENDLESS * self.process.available / policy.size
+        self.system = self.process.policy_system(policy)
+
+    def respond(
+        self,
+        offset: np.ndarray,
+        score: np.ndarray | None = None,
+        slope: np.ndarray | None = None,
+        tolerance: float = TIGHT,
+    ) -> Response:
+        coordinates = -self.system.solve(average(self.policy, offset), tolerance=tolerance)
+        shift = -offset - self.process.shape(coordinates)
+        return Response(coordinates, shift, np.zeros_like(shift))
+
+
+class WithResidual(Linearised):
+    """The paper's normal equations, with the log policy's sampling noise added to the residual.
+
+    A state's weight matrix is `Σ contrast_weight·(e - centre)(e - centre)ᵀ` for differences between
+    actions, plus `level_weight·centre·centreᵀ`. Nothing divides by a count or a probability.
+    """
+
+    def __init__(
+        self,
+        model: TabularModel,
+        policy: np.ndarray,
+        scales: np.ndarray,
+        dynamics_variance: np.ndarray,
+        known: bool,
+    ) -> None:
+        super().__init__(model, policy, scales, dynamics_variance, known)
+        available, terminal = self.process.available, ~self.process.live
+        if known:
+            self.pair_variance = np.maximum(self.pair_variance, LEAST_VARIANCE) * available
+            self.contrast_weight = available / np.maximum(self.pair_variance, LEAST_VARIANCE)
+            mass = total(self.contrast_weight) + terminal
+            self.centre = self.contrast_weight / mass[:, None]
+            level_variance = 1 / mass + self.state_variance
+            self._local_log_determinant = np.log(self.pair_variance[available]).sum()
+        else:
+            self.damping = 1 / (1 + self.information * self.pair_variance)
+            self.contrast_weight = self.information * self.damping
+            mass = average(policy, self.damping) + terminal
+            self.centre = policy * self.damping / mass[:, None]
+            level_variance = average(self.centre, policy * self.pair_variance) + self.state_variance
+            level_variance = np.maximum(level_variance, LEAST_VARIANCE)
+            self._local_log_determinant = -np.log(self.damping).sum()
+        self._local_log_determinant += np.log(mass * level_variance)[~terminal].sum()
+        self.level_weight = ~terminal / level_variance
+        # Weights of this size multiply the error of an iterative solve.
+        self.sharpness = max(1.0, float(np.sqrt(np.median(self.level_weight[~terminal]))))
+        self.system = self.process.normal_system(
+            self.contrast_weight,
+            self.centre,
+            self.level_weight - total(self.contrast_weight),
+            model.potential_precision,
+        )
+
+    def weigh(self, offset: np.ndarray) -> np.ndarray:
+        level = average(self.centre, offset)[:, None]
+        weighed = offset - level
+        weighed *= like(self.contrast_weight, offset)
+        weighed += like(self.centre * self.level_weight[:, None], offset) * level
+        return weighed
+
+    def respond(
+        self,
+        offset: np.ndarray,
+        score: np.ndarray | None = None,
+        slope: np.ndarray | None = None,
+        tolerance: float = TIGHT,
+    ) -> Response:
+        pull = self.weigh(offset)
+        if score is not None and not self.known:
+            spill = self.level_weight * (1 - self.model.visits * self.state_variance)
+            spilt = average(self.policy * self.damping * self.pair_variance * spill[:, None], score)
+            pull += like(self.damping, score) * score - like(self.centre, score) * spilt[:, None]
+        gradient = self.process.gather(pull)
+        if slope is not None:
+            gradient += slope
+        coordinates = -self.system.solve(gradient, tolerance=tolerance / self.sharpness)
+        shaping = self.process.shape(coordinates)
+        pull += self.weigh(shaping)
+        shift = self.residual(pull)
+        shift -= offset
+        shift -= shaping
+        return Response(coordinates, shift, pull)
+
+    def perturb(self, noise: "Noise", tolerance: float = 3e-3) -> tuple[Response, np.ndarray]:
+        """Draw deviations from the mean at fixed coefficients, by solving with perturbed data.
+
+        Also returns the deviations of the reported residual.
+        """
+        available = self.process.available[..., None]
+        reported = np.sqrt(self.action_variance)[..., None] * noise.action
+        reported += self.scales[0] * noise.state[:, None] * available
+        offset = -reported
+        if noise.dynamics is not None:
+            offset -= np.sqrt(self.dynamics_variance)[..., None] * noise.dynamics
+        slope = self.model.potential_root.T @ noise.potential
+        response = self.respond(offset, self.score_noise(noise), slope, tolerance)
+        return response, reported + self.residual(response.pull, reported=True)
+
+    def score_noise(self, noise: "Noise") -> np.ndarray:
+        """Draws (S, A, draws) of the score's sampling error."""
+        score = np.sqrt(self.information)[..., None] * noise.choices
+        score -= self.policy[..., None] * total(score)[:, None]
+        return score
+
+    def log_evidence(self, point: Point) -> float:
+        """The log evidence of the linear model, up to terms that the scales do not touch."""
+        change, (coordinates, shift, pull) = self.step(point)
+        misfit = self.model.potential_misfit(point.coordinates + coordinates)
+        peak = (
+            np.vdot(point.score - 0.5 * self.information * shift, shift)
+            - 0.5 * np.vdot(pull, self.residual(pull))
+            - 0.5 * misfit @ misfit
+            + np.sum(point.push * coordinates)
+            - self.model.priors.coefficients.cost(point.coefficients + change)
+        )
+        volume = self.system.log_determinant() + self._local_log_determinant
+        return float(peak - 0.5 * volume + np.log(np.diag(self.coefficient_root)).sum())
+
+
+class Noise(NamedTuple):
+    """Standard normal draws for each source of uncertainty, with the draws last."""
+
+    state: np.ndarray
+    action: np.ndarray
+    choices: np.ndarray
+    potential: np.ndarray
+    dynamics: np.ndarray | None
+
+    @classmethod
+    def draw(cls, model: TabularModel, draws: int, rng: np.random.Generator) -> "Noise":
+        states, pairs = (len(model.counts), draws), (*model.counts.shape, draws)
+        shapes = states, pairs, pairs, states
+        dynamics = None if model.uncertainty is None else rng.standard_normal(pairs)
+        state, action, choices, potential = (rng.standard_normal(shape) for shape in shapes)
+        return cls(state, action, choices, potential, dynamics)
+
+
+def linearise(
+    model: TabularModel,
+    policy: np.ndarray,
+    scales: np.ndarray,
+    dynamics_variance: np.ndarray,
+    *,
+    known: bool = False,
+) -> Linearised:
+    """The linear model around `policy`. `known` takes the limit of endless data."""
+    known = known or model.known_log_policy is not None
+    if scales.any() or dynamics_variance.any():
+        return WithResidual(model, policy, scales, dynamics_variance, known)
+    return FeaturesOnly(model, policy, known)
+
+
+def _inner(columns: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return np.tensordot(columns, other, axes=([0, 1], [0, 1]))

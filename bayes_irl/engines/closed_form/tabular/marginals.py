@@ -1,0 +1,140 @@
+"""The posterior's marginals at temperature 1, for the result of either engine."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from bayes_irl.engines.closed_form.tabular.least_squares import Projection
+from bayes_irl.engines.closed_form.tabular.linearised import linearise
+from bayes_irl.engines.closed_form.tabular.mixture import Mixture
+from bayes_irl.engines.closed_form.tabular.model import Draws
+from bayes_irl.engines.closed_form.tabular.variances import Variances, variances
+from bayes_irl.engines.nuts.samples import Result
+from bayes_irl.linalg.quantiles import Marginals, StreamingMarginals, mixture_marginals
+
+QUANTITIES = (
+    "coefficients",
+    "reward",
+    "least_squares_reward",
+    "potential",
+    "policy",
+    "residual_scale",
+)
+# Limits on the draws behind a skewed coefficient's band, and on the values that making them takes.
+BAND_DRAWS = 50_000
+BAND_VALUES = 20_000_000
+
+
+class MarginalFinder:
+    """Exact where the closed form allows it, and otherwise streamed from the draws."""
+
+    def __init__(self, result: Result) -> None:
+        self.result, self.model = result, result.model
+        self.approximation = result.approximation
+
+    @cached_property
+    def projection(self) -> Projection:
+        return Projection(self.model.process, self.model.features, self.model.priors.weights)
+
+    @cached_property
+    def coefficient_draws(self) -> np.ndarray:
+        """For bands. The closed form's are cheap, and with few a band would depend on the order."""
+        result = self.result
+        if isinstance(result, Mixture) and result.shape.stratified:
+            count = min(
+                BAND_DRAWS, BAND_VALUES // (len(result.mode) * (len(result.shape.paths) + 4))
+            )
+            result = replace(result, n_draws=max(count, result.n_draws))
+        return result.coefficient_draws
+
+    def values(self, name: str, draws: Draws) -> np.ndarray:
+        """One quantity of a batch of draws, with the draws last."""
+        match name:
+            case "policy":
+                return np.exp(draws.log_policy) * self.model.process.available[..., None]
+            case "least_squares_reward":
+                # Shaping makes no difference, so the reward serves as well as the log policy.
+                return self.projection(draws.reward).reward
+            case "reward" | "potential":
+                return self.model.restored(name, getattr(draws, name), draws.coefficients)
+            case "residual_scale":
+                return draws.scales
+        return getattr(draws, name)
+
+    def find(
+        self,
+        names: Iterable[str],
+        levels: np.ndarray,
+        tick: Callable[[int], object] = lambda count: None,
+    ) -> dict[str, Marginals]:
+        """The marginals of several quantities, in at most one pass over the draws."""
+        result = self.result
+        found = {name: self._without_a_pass(name, levels) for name in names}
+        streams = {
+            name: StreamingMarginals(result.n_draws, levels)
+            for name, marginals in found.items()
+            if marginals is None
+        }
+        if streams:
+            for positions, draws in result.batches():
+                for name, stream in streams.items():
+                    stream.add(self.values(name, draws))
+                tick(len(positions))
+        return {name: marginals or streams[name].result() for name, marginals in found.items()}
+
+    @cached_property
+    def floor(self) -> np.ndarray:
+        """The reward's standard deviation (S, A) if the policy and dynamics were known exactly."""
+        mixture = self.approximation
+        if self.model.known_log_policy is not None and self.model.uncertainty is None:
+            return np.sqrt(mixture.average([each.reward for each in self._variances]))
+        scales, policy = np.sqrt(mixture.scales.moment(2)), mixture.heaviest.policy
+        known = linearise(self.model, policy, scales, np.zeros(policy.shape), known=True)
+        rng = np.random.default_rng([mixture.seed, 5])
+        return np.sqrt(variances(known, max(mixture.n_draws // 4, 100), rng).reward)
+
+    @cached_property
+    def _variances(self) -> list[Variances]:
+        mixture = self.approximation
+        rng = np.random.default_rng([mixture.seed, 4])
+        return [
+            variances(component.linearised(self.model), max(int(mixture.n_draws * weight), 50), rng)
+            for component, weight in zip(mixture.components, mixture.weights.ravel(), strict=True)
+        ]
+
+    def _without_a_pass(self, name: str, levels: np.ndarray) -> Marginals | None:
+        result = self.result
+        if isinstance(result, Mixture):
+            if name == "residual_scale":
+                scales = result.scales
+                quantiles = np.stack([scales.quantile(axis, levels) for axis in (0, 1)], axis=1)
+                return Marginals(scales.moment(1), scales.sd(), quantiles)
+            if result.has_gaussian(name):
+                means, spreads = self._gaussian(result, name)
+                return mixture_marginals(
+                    result.weights.ravel(), np.array(means), np.array(spreads), levels
+                )
+        if name in ("coefficients", "residual_scale"):
+            draws = self.coefficient_draws if name == "coefficients" else result.scale_draws
+            stream = StreamingMarginals(draws.shape[-1], levels)
+            stream.add(draws)
+            return stream.result()
+        return None
+
+    def _gaussian(self, mixture: Mixture, name: str) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        parts = mixture.components
+        if name == "coefficients":
+            spreads = [np.sum(part.coefficient_root**2, axis=1) for part in parts]
+            return [part.coefficients for part in parts], spreads
+        basis = self.model.process.basis
+        means = [
+            self.model.restored(
+                name,
+                part.reward if name == "reward" else basis @ part.coordinates,
+                part.coefficients,
+            )
+            for part in parts
+        ]
+        return means, [getattr(each, name) for each in self._variances]

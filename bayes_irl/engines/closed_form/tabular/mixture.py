@@ -1,0 +1,192 @@
+"""The closed form's result: a mixture of Gaussians, with exact moments and draws on demand."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bayes_irl.engines.closed_form.tabular.consistency import make_consistent, stays_gaussian
+from bayes_irl.engines.closed_form.tabular.linearised import (
+    Linearised,
+    Noise,
+    WithResidual,
+    linearise,
+)
+from bayes_irl.engines.closed_form.tabular.model import Draws, TabularModel
+from bayes_irl.engines.closed_form.tabular.points import Point, Response
+from bayes_irl.engines.closed_form.tabular.probes import Probes
+from bayes_irl.engines.closed_form.tabular.profile import Shape
+from bayes_irl.engines.closed_form.tabular.scales import ScalePosterior
+from bayes_irl.engines.closed_form.tabular.unchosen import Unchosen, wide_open
+from bayes_irl.linalg.softmax import log_softmax
+
+BATCH_VALUES = 400_000
+
+
+class Component(NamedTuple):
+    """The Gaussian at one value of the scales. It holds what it takes to linearise again."""
+
+    scales: np.ndarray
+    policy: np.ndarray
+    dynamics_variance: np.ndarray
+    coefficients: np.ndarray
+    coefficient_root: np.ndarray
+    coordinates: np.ndarray
+    log_policy: np.ndarray
+    score: np.ndarray
+    push: np.ndarray
+    reward: np.ndarray
+    spreads: np.ndarray | None = None  # of the categories
+
+    @property
+    def point(self) -> Point:
+        return Point(self.coefficients, self.coordinates, self.log_policy, self.score, self.push)
+
+    def linearised(self, model: TabularModel) -> Linearised:
+        linear = linearise(model.at(self.spreads), self.policy, self.scales, self.dynamics_variance)
+        linear.coefficient_root = self.coefficient_root  # propagation widens it
+        return linear
+
+
+def batch_sizes(model: TabularModel, draws: int) -> list[int]:
+    """Batches that fit a processor's cache, yet share the cost of a sparse solve."""
+    size = max(BATCH_VALUES // model.counts.size, 8)
+    return [min(size, draws - start) for start in range(0, draws, size)]
+
+
+def in_batches(model: TabularModel, positions: np.ndarray) -> list[np.ndarray]:
+    return np.split(positions, np.cumsum(batch_sizes(model, len(positions)))[:-1])
+
+
+@dataclass(frozen=True)
+class Mixture:
+    model: TabularModel
+    components: tuple[Component, ...]
+    weights: np.ndarray  # the components', as rows of equal action scale
+    scales: ScalePosterior
+    shape: Shape
+    mode: np.ndarray
+    information: np.ndarray  # the data's precision (K, K) about the coefficients
+    converged: bool
+    n_draws: int
+    seed: int
+    spread_density: np.ndarray | None = None  # the posterior of the categories' log spreads
+    # Whether draws obey the Bellman equation. Formats 1 and 2 summarised the linear model's own.
+    consistent: bool = False
+
+    @property
+    def approximation(self) -> "Mixture":
+        """The closed form behind a result, whichever engine made it."""
+        return self
+
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether nothing is skewed, so that each component's `policy` is its mean policy."""
+        skewed = (wide_open(self.model, each.dynamics_variance).any() for each in self.components)
+        return self.shape.is_gaussian and not any(skewed)
+
+    def has_gaussian(self, name: str) -> bool:
+        """Whether a quantity is a mixture of Gaussians, whose bands need no draws."""
+        names: tuple[str, ...] = "coefficients", "reward", "potential"
+        if self.consistent:
+            log_policy = self.average([each.log_policy for each in self.components])
+            policy = self.average([each.policy for each in self.components])
+            names = stays_gaussian(self.model, log_policy, policy, np.sqrt(self.scales.moment(2)))
+        return name in names and self.shape.is_gaussian
+
+    @property
+    def heaviest(self) -> Component:
+        return self.components[int(np.argmax(self.weights))]
+
+    @property
+    def dynamics_variance(self) -> np.ndarray:
+        return self.average([each.dynamics_variance for each in self.components])
+
+    @property
+    def push(self) -> np.ndarray:
+        return self.average([each.push for each in self.components])
+
+    def average(self, values: list[np.ndarray]) -> np.ndarray:
+        """The weighted mean of one array for each component."""
+        return np.tensordot(self.weights.ravel(), np.array(values), 1)
+
+    @cached_property
+    def _labels(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each draw's component, and its scales from the matching stretch of their posterior."""
+        levels = np.random.default_rng([self.seed, 1]).random((2, self.n_draws))
+        row_weights = self.weights.sum(axis=1)
+        rows = np.searchsorted(np.cumsum(row_weights)[:-1], levels[1])
+        within = np.cumsum(self.weights / row_weights[:, None], axis=1)[rows, :-1]
+        columns = (levels[0][:, None] > within).sum(axis=1)
+        return rows * self.weights.shape[1] + columns, levels
+
+    @cached_property
+    def scale_draws(self) -> np.ndarray:
+        return self.scales.draw(self._labels[1])
+
+    @cached_property
+    def coefficient_draws(self) -> np.ndarray:
+        draws = np.random.default_rng([self.seed, 2]).standard_normal(
+            (len(self.mode), self.n_draws)
+        )
+        roots = [component.coefficient_root for component in self.components]
+        typical = self.average([root @ root.T for root in roots])
+        for index, component in enumerate(self.components):
+            chosen = self._labels[0] == index
+            deviations = self.shape.deviations(
+                component.coefficient_root, draws[:, chosen], typical
+            )
+            draws[:, chosen] = component.coefficients[:, None] + deviations
+        return draws
+
+    def batches(self) -> Iterator[tuple[np.ndarray, Draws]]:
+        """The draws, a few at a time, each batch with its positions among all the draws."""
+        for index, component in enumerate(self.components):
+            positions = np.flatnonzero(self._labels[0] == index)
+            if len(positions) == 0:
+                continue
+            linear = component.linearised(self.model)
+            rng = np.random.default_rng([self.seed, 3, index])
+            unchosen = self._unchosen(component, linear)
+            for batch in in_batches(self.model, positions):
+                yield batch, self._draw(component, linear, unchosen, batch, rng)
+
+    def _unchosen(self, component: Component, linear: Linearised) -> Unchosen | None:
+        if not wide_open(self.model, component.dynamics_variance).any():
+            return None
+        probes = Probes.draw(self.model, self.seed)._replace(projector=self.shape.projector)
+        assert isinstance(linear, WithResidual) and probes.noise is not None
+        deviations = probes.vary_coefficients(linear, linear.perturb(probes.noise)[0])
+        return Unchosen.of(linear, component.point, probes, deviations.shift)
+
+    def _draw(
+        self,
+        component: Component,
+        linear: Linearised,
+        unchosen: Unchosen | None,
+        positions: np.ndarray,
+        rng: np.random.Generator,
+    ) -> Draws:
+        model, process = self.model, self.model.process
+        coefficients = self.coefficient_draws[:, positions]
+        change = coefficients - component.coefficients[:, None]
+        moved = Response(*(np.tensordot(part, change, 1) for part in linear.per_coefficient))
+        reward = component.reward[..., None] + model.explained(change)
+        coordinates = component.coordinates[:, None] + moved.coordinates
+        shift = moved.shift
+        if isinstance(linear, WithResidual):
+            deviations, residual = linear.perturb(Noise.draw(model, len(positions), rng))
+            reward += residual + linear.residual(moved.pull, reported=True)
+            coordinates += deviations.coordinates
+            shift += deviations.shift
+        logits = component.log_policy[..., None] + (unchosen.skew(shift) if unchosen else shift)
+        if model.known_log_policy is not None:
+            log_policy = np.repeat(model.known_log_policy[..., None], len(positions), axis=2)
+        elif self.consistent:
+            reward, log_policy, coordinates = make_consistent(linear, reward, logits, coordinates)
+        else:
+            log_policy = log_softmax(logits, process.available)
+        scales = self.scale_draws[:, positions]
+        return Draws(coefficients, scales, reward, log_policy, process.basis @ coordinates)

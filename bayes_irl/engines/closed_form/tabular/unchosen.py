@@ -1,0 +1,152 @@
+"""Actions that were never chosen, where estimated dynamics leave their log odds wide open.
+
+The choices bound such log odds from above only, so their posterior is wide and ends at a wall. A
+Gaussian that must keep clear of the wall is far too narrow, and the more so the larger the
+potential, which the evidence then drags down. Expectation propagation has neither fault. Each such
+pair's Gaussian likelihood is swapped for the exact one, and its dynamics' error gets its skew. The
+linear model takes the mean and variance of the result, and the draws take its whole shape.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import log_ndtr, ndtr
+
+from bayes_irl.engines.closed_form.tabular.linearised import Linearised, WithResidual
+from bayes_irl.engines.closed_form.tabular.model import TabularModel
+from bayes_irl.engines.closed_form.tabular.points import Point
+from bayes_irl.engines.closed_form.tabular.probes import Probes
+from bayes_irl.linalg.softmax import total
+
+# In squared temperatures. Under this, the wall is soft enough for a Gaussian.
+WIDE_OPEN = 1.0
+GRID_POINTS = 64
+# A skew normal's skewness is under 0.995, and near that its edge is too sharp for the grid.
+MOST_SKEWNESS = 0.95
+# In standard deviations: the grid resolves no quantile beyond this.
+FURTHEST = 3.5
+
+
+def wide_open(model: TabularModel, dynamics_variance: np.ndarray) -> np.ndarray:
+    """Marks (S, A) the unchosen actions whose odds against the chosen ones are that uncertain."""
+    of_chosen = total(model.counts * dynamics_variance) / np.maximum(model.visits, 1e-300)
+    unchosen = model.process.available & (model.counts == 0) & (model.visits > 0)[:, None]
+    return unchosen & (dynamics_variance + of_chosen[:, None] > WIDE_OPEN)
+
+
+def share_too_skewed(
+    model: TabularModel, dynamics_variance: np.ndarray, coordinates: np.ndarray
+) -> float:
+    """The share of the logged states' pairs that are wide open, and beyond any skew normal."""
+    pairs = wide_open(model, dynamics_variance)
+    if not pairs.any():
+        return 0.0
+    third = model.dynamics_third_moment(coordinates)[pairs]
+    skewness = np.abs(third) / (dynamics_variance[pairs] + WIDE_OPEN) ** 1.5
+    return np.sum(skewness > 1.5) / model.process.available[model.visits > 0].sum()
+
+
+@dataclass(frozen=True)
+class Unchosen:
+    """The log odds of the marked `pairs` (S, A). The other arrays have a row for each of them."""
+
+    pairs: np.ndarray
+    stretch: np.ndarray  # from a shift of the log policy to one of the log odds
+    mean: np.ndarray  # this and the next are the linear model's
+    sd: np.ndarray
+    grid: np.ndarray
+    cumulative: np.ndarray  # the distribution on that grid, under the exact likelihood
+    score_chance: np.ndarray  # the probability whose score gives the linear model that mean
+    information_chance: np.ndarray  # and the one whose information gives it that variance
+
+    @classmethod
+    def of(cls, linear: Linearised, point: Point, probes: Probes, shift: np.ndarray) -> Self | None:
+        """`point` is the linear model's mean, and `shift` its deviations under the `probes`."""
+        model = linear.model
+        pairs = wide_open(model, linear.dynamics_variance)
+        if not pairs.any():
+            return None
+        assert isinstance(linear, WithResidual) and probes.noise is not None
+        visits, score = model.visits[pairs.nonzero()[0]], point.score[pairs]
+        stretch = 1 / np.maximum(1 - linear.policy[pairs], 0.01)
+        mean = point.log_policy[pairs] - np.log1p(np.clip(score / visits, -0.9, 0))
+        deviations = shift[pairs] * stretch[:, None]
+        variance = np.mean(deviations**2, axis=1)
+
+        # The cavity is the posterior without this pair's likelihood. Subtracting precisions could
+        # make it negative, so it comes from what the likelihood's own noise leaves of the draws.
+        left = deviations - variance[:, None] * linear.score_noise(probes.noise)[pairs]
+        cavity_variance = variance**2 / np.mean(left**2, axis=1)
+        cavity_mean = mean - cavity_variance * score
+        skewness = model.dynamics_third_moment(point.coordinates)[pairs] / cavity_variance**1.5
+        grid, mass = tilted(*np.array([cavity_mean, cavity_variance, skewness, visits])[..., None])
+        tilted_mean = np.sum(mass * grid, axis=1)
+        tilted_variance = np.sum(mass * (grid - tilted_mean[:, None]) ** 2, axis=1)
+        tilted_variance = np.maximum(tilted_variance, 1e-12)  # a wild round may fill one grid point
+
+        information = np.maximum(1 / tilted_variance - 1 / cavity_variance, 1e-6 / cavity_variance)
+        score = (tilted_mean - cavity_mean) / cavity_variance + information * (tilted_mean - mean)
+        # A probability p gives the information visits·p·(1 - p), and this is the smaller root.
+        curvature = np.minimum(information / visits, 0.25)
+        chance = 2 * curvature / (1 + np.sqrt(1 - 4 * curvature))
+        cumulative = np.cumsum(mass, axis=1) - mass / 2
+        return cls(
+            pairs, stretch, mean, np.sqrt(variance), grid, cumulative, -score / visits, chance
+        )
+
+    def skew(self, shift: np.ndarray) -> np.ndarray:
+        """Gaussian deviations (S, A, draws) of the log policy, moved quantile for quantile."""
+        gaussian = shift[self.pairs] * self.stretch[:, None]
+        standard = gaussian / self.sd[:, None]
+        levels = ndtr(np.clip(standard, -FURTHEST, FURTHEST))
+        levels = np.clip(levels, self.cumulative[:, :1], self.cumulative[:, -1:])
+        # Setting the rows apart lets one interpolation serve them all.
+        apart = 2 * np.arange(len(gaussian))[:, None]
+        odds = np.interp(levels + apart, (self.cumulative + apart).ravel(), self.grid.ravel())
+        odds += np.minimum(standard + FURTHEST, 0) * self.sd[:, None]
+        skewed = shift.copy()
+        skewed[self.pairs] += odds - self.mean[:, None] - gaussian
+        return skewed
+
+    def matched(
+        self, mean_policy: np.ndarray, covariance: np.ndarray, visits: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The policy to linearise at, and what to take from its score in place of `covariance`."""
+        policy = self._with_chances(mean_policy, self.information_chance)
+        covariance = covariance * ~self.pairs
+        covariance -= self._with_chances(policy, 0.0) * total(covariance)[:, None]
+        scoring = self._with_chances(mean_policy, self.score_chance)
+        return policy, covariance + visits[:, None] * (scoring - policy)
+
+    def _with_chances(self, policy: np.ndarray, chances: np.ndarray | float) -> np.ndarray:
+        """Give the marked pairs these chances, and their states' other actions what is left."""
+        given, others = np.zeros(policy.shape), policy * ~self.pairs
+        given[self.pairs] = chances
+        given /= np.maximum(total(given) / 0.99, 1)[:, None]
+        others /= np.maximum(total(others), 1e-300)[:, None]
+        return given + others * (1 - total(given))[:, None]
+
+
+def tilted(
+    mean: np.ndarray, variance: np.ndarray, skewness: np.ndarray, visits: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Log odds on a grid, and their masses: a skew normal, times the chance of never choosing.
+
+    The arguments are (pairs, 1).
+    """
+    wall, reach = -np.log(visits), 6 * np.sqrt(variance)
+    lowest = np.minimum(mean, wall) - reach
+    highest = np.minimum(mean + reach, np.maximum(mean - visits * variance + reach, wall + 12))
+    # The points are closest together at the wall.
+    low, high = np.arcsinh(lowest - wall), np.arcsinh(highest - wall)
+    steps = low + (high - low) * np.linspace(0, 1, GRID_POINTS)
+    grid = wall + np.sinh(steps)
+
+    # The skew normal's mean lies this many standard deviations from its location.
+    lean = np.cbrt(2 * np.clip(skewness, -MOST_SKEWNESS, MOST_SKEWNESS) / (4 - np.pi))
+    standard = ((grid - mean) / np.sqrt(variance) + lean) / np.sqrt(1 + lean**2)
+    slant = lean / np.sqrt(2 / np.pi - (1 - 2 / np.pi) * lean**2)
+    logs = log_ndtr(slant * standard) - 0.5 * standard**2 - visits * np.logaddexp(0, grid)
+    mass = np.exp(logs - logs.max(axis=1, keepdims=True)) * np.cosh(steps)
+    return grid, mass / mass.sum(axis=1, keepdims=True)

@@ -1,0 +1,1 @@
+"""NUTS on the NumPyro model, whitened by the closed form."""

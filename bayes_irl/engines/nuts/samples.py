@@ -1,0 +1,43 @@
+"""The result of MCMC: stored draws."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayes_irl.engines.closed_form.tabular.mixture import Mixture, in_batches
+from bayes_irl.engines.closed_form.tabular.model import Draws, TabularModel
+
+
+@dataclass(frozen=True)
+class Samples:
+    """`stored` holds one chain after another, and each of `statistics` is (chains, draws)."""
+
+    approximation: Mixture  # the closed form that whitened the sampler
+    stored: Draws
+    chains: int
+    statistics: dict[str, np.ndarray]
+
+    @property
+    def model(self) -> TabularModel:
+        return self.approximation.model
+
+    @property
+    def n_draws(self) -> int:
+        return self.stored.scales.shape[1]
+
+    @property
+    def coefficient_draws(self) -> np.ndarray:
+        return self.stored.coefficients
+
+    @property
+    def scale_draws(self) -> np.ndarray:
+        return self.stored.scales
+
+    def batches(self) -> Iterator[tuple[np.ndarray, Draws]]:
+        """As `Mixture.batches`."""
+        for positions in in_batches(self.model, np.arange(self.n_draws)):
+            yield positions, Draws(*(part[..., positions] for part in self.stored))
+
+
+type Result = Mixture | Samples

@@ -1,1 +1,0 @@
-"""From counts of choices to policies, least-squares rewards and posteriors."""

@@ -1,0 +1,1 @@
+"""Terms, likelihoods, priors and the NumPyro model."""

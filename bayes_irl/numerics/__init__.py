@@ -1,1 +1,0 @@
-"""Sparse solves and the soft Bellman equation: arrays in, arrays out."""

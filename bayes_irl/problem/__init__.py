@@ -1,1 +1,0 @@
-"""The decision problem, the log and the features. Labels become indices here."""

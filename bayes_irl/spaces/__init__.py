@@ -1,0 +1,1 @@
+"""Where choices are made, and how a reward becomes a policy."""

@@ -1,0 +1,1 @@
+"""States that are vectors of numbers, whose functions are held on a basis."""

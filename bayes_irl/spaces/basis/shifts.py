@@ -1,0 +1,147 @@
+"""A model of the moves with few parameters for each action: it shifts where a shared drift leads.
+
+The drift and the shifts are constant, affine or curved, as the moves ask, and the noise is the
+same throughout. Long tails are drawn in first, so that a price can move by a share of itself.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import helmert
+
+from bayes_irl.linalg.shrinkage import RegressionErrors, shrunk
+from bayes_irl.spaces.basis.columns import Basis
+from bayes_irl.spaces.basis.design import Design, weighted_gram
+from bayes_irl.spaces.basis.log import Moves, thin
+from bayes_irl.spaces.basis.space import StateFunction
+
+_MOST_MOVES = 60_000
+_STATES, _SHOCKS = 3000, 8
+_RANGE_FACTORS = np.array([1.0, 3.0, 1000.0])  # from the basis's own tails to none drawn in
+
+
+class _Shifts(NamedTuple):
+    scaler: Basis  # standardises the states for the model
+    drifts: np.ndarray  # (A, 1 + d + k - 1, d): on the affine and then the curved regressors
+    residuals: np.ndarray  # (n, d)
+    counts: np.ndarray  # (n,)
+
+
+def shifted_columns(
+    moves: list[Moves], design: Design, is_terminal: StateFunction, rng: np.random.Generator
+) -> np.ndarray:
+    """(A, m, m): from f to E[f(s') | s] under each action, if only `is_terminal` ends episodes."""
+    basis, radial = design.basis, design.basis.radial_part()
+    matrices = np.zeros((len(moves), basis.size, basis.size))
+    if all(each.ended.all() for each in moves):
+        return matrices
+    scaler, drifts, residuals, counts = _fit_moves(moves, radial, is_terminal)
+    # Knots join the logged states, to hold the fit where those are few.
+    states = np.vstack([design.choices.thinned(_STATES).states, basis.knot_states()])
+    columns = radial(states)
+    regressors = np.hstack([_affine(scaler.standardised(states)), columns[:, 1:]])
+    # The actions meet the same shocks, which sum to 0 at each state, so chance does not part them.
+    shocks = rng.choice(residuals, (_SHOCKS, len(states)), p=counts / counts.sum())
+    shocks = (shocks - shocks.mean(axis=0)) * np.sqrt(_SHOCKS / (_SHOCKS - 1))
+    # The user's functions may be undefined at made-up states, so their radial fit stands in.
+    own, others = np.split(design.sample.columns[:, : basis.size], [radial.size], axis=1)
+    stand_in = np.hstack([np.eye(radial.size), np.linalg.lstsq(own, others, rcond=1e-3)[0]])
+    for matrix, drift in zip(matrices, drifts, strict=True):
+        drawn = scaler.in_own_units(regressors @ drift + shocks)
+        reached = sum(radial(each) * ~is_terminal(each)[:, None] for each in drawn) / _SHOCKS
+        matrix[: radial.size] = design.project(columns.T @ columns, columns.T @ reached) @ stand_in
+    return matrices
+
+
+def _fit_moves(moves: list[Moves], radial: Basis, is_terminal: StateFunction) -> _Shifts:
+    starts, ends, counts, actions = _shown(moves, is_terminal)
+    curved, contrasts = radial(starts)[:, 1:], helmert(len(moves)).T
+    levels = contrasts[actions]
+    scaler = _likeliest_scaler(radial, starts, ends, np.hstack([curved, levels]), counts)
+    now, after = scaler.standardised(starts), scaler.standardised(ends)
+    affine, smooth = _affine(now), radial.covariance(np.median(radial.lengths))[1:, 1:]
+    slopes = (now[:, :, None] * levels[:, None]).reshape(len(now), -1)
+
+    # Slopes and levels are shrunk apart, since most actions have the one without the other.
+    shared = np.hstack([affine, curved])
+    on_slopes = _fit(slopes, after, counts, free=np.hstack([shared, levels]))
+    after = after - slopes @ on_slopes
+    on_levels = _fit(levels, after, counts, free=shared)
+    after = after - levels @ on_levels
+    bends = _fit(curved, after, counts, smooth, free=affine)
+    drift = np.vstack([_least_squares(affine, after - curved @ bends, counts), bends])
+    residuals = after - shared @ drift
+
+    drifts = np.tile(drift, (len(moves), 1, 1))
+    shifts = np.vstack([on_levels, on_slopes]).reshape(affine.shape[1], len(moves) - 1, -1)
+    drifts[:, : affine.shape[1]] += np.einsum("ac,icj->aij", contrasts, shifts)
+    for action in np.unique(actions):
+        rows = actions == action
+        own = _fit(curved[rows], residuals[rows], counts[rows], smooth)
+        drifts[action, affine.shape[1] :] += own
+        residuals[rows] -= curved[rows] @ own
+    return _Shifts(scaler, drifts, residuals, counts)
+
+
+def _shown(moves: list[Moves], is_terminal: StateFunction) -> tuple[np.ndarray, ...]:
+    """States, next states, counts and actions of a sample of the moves that show where they led.
+
+    Without the moves into terminal states, the drift would seem to turn back at their edge. But
+    such states are a mere code, such as -999, if they lie much farther than any other move goes.
+    """
+    lengths = [np.abs(each.next_states - each.states) for each in moves]
+    going_on = [length[~each.ended] for length, each in zip(lengths, moves, strict=True)]
+    reach, parts = 2 * np.vstack(going_on).max(axis=0), []
+    for action, (states, after, ended, counts) in enumerate(moves):
+        is_real = ended.any() and (lengths[action] <= reach).all()
+        rows = np.flatnonzero(~ended | (is_real and is_terminal(after)))
+        rows = rows[thin(len(rows), _MOST_MOVES // len(moves))]
+        parts.append((states[rows], after[rows], counts[rows], np.full(len(rows), action)))
+    return tuple(map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _likeliest_scaler(
+    basis: Basis, starts: np.ndarray, ends: np.ndarray, regressors: np.ndarray, counts: np.ndarray
+) -> Basis:
+    """Draw in each column's tails as far as makes its noise most nearly normal and even."""
+    ranges = _RANGE_FACTORS[:, None] * basis.linear_range
+    now, after = (
+        np.hstack([replace(basis, linear_range=each).standardised(states) for each in ranges])
+        for states in (starts, ends)
+    )
+    squares = counts @ _unexplained(np.hstack([_affine(now), regressors]), after, counts) ** 2
+    log_jacobian = -np.average(np.log(np.cosh(after / ranges.ravel())), axis=0, weights=counts)
+    scores = (log_jacobian - np.log(squares + 1e-300) / 2).reshape(ranges.shape)
+    return replace(basis, linear_range=_RANGE_FACTORS[scores.argmax(axis=0)] * basis.linear_range)
+
+
+def _affine(states: np.ndarray) -> np.ndarray:
+    return np.pad(states, [(0, 0), (1, 0)], constant_values=1.0)
+
+
+def _fit(
+    inputs: np.ndarray,
+    targets: np.ndarray,
+    counts: np.ndarray,
+    prior: np.ndarray | None = None,
+    free: np.ndarray | None = None,
+) -> np.ndarray:
+    """The shrunk coefficients of `inputs`, beside any regressors `free` that are not shrunk."""
+    if free is not None:
+        joined = _unexplained(free, np.hstack([inputs, targets]), counts)
+        inputs, targets = np.split(joined, [inputs.shape[1]], axis=1)
+    # Taken without the fit, since that of a few moves would leave no residuals.
+    errors = targets * np.sqrt(counts)[:, None]
+    gram, cross = weighted_gram(inputs, counts), inputs.T @ (counts[:, None] * targets)
+    prior = np.eye(len(gram)) if prior is None else prior
+    return shrunk(gram, cross, prior, RegressionErrors(inputs, errors, counts.sum()), alike=False)
+
+
+def _unexplained(inputs: np.ndarray, targets: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    return targets - inputs @ _least_squares(inputs, targets, counts)
+
+
+def _least_squares(inputs: np.ndarray, targets: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    cross = inputs.T @ (counts[:, None] * targets)
+    return np.linalg.lstsq(weighted_gram(inputs, counts), cross, rcond=1e-10)[0]

@@ -1,0 +1,212 @@
+"""A decision problem whose state is a vector of numbers."""
+
+from collections.abc import Callable, Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_irl.data.argument_types import Several
+from bayes_irl.data.checking import type_checked
+from bayes_irl.data.labels import distinct_labels, listing, show
+from bayes_irl.data.transitions import real_array
+from bayes_irl.errors import InputError
+from bayes_irl.spaces.tabular.space import check_discount_and_temperature
+
+BASES = ("auto", "radial", "network")
+MOST_ACTIONS = 20
+MOST_FEATURE_COLUMNS = 400  # features times actions
+
+StateFunction = Callable[[np.ndarray], np.ndarray]
+
+
+@type_checked
+class ContinuousMDP:
+    """A problem with states in R^d and a finite set of actions. It takes the place of `MDP`.
+
+    `actions` is a list of labels, or their number. The log's state columns are read as numbers,
+    and every function below gets states as an array (n, d), in the columns' own units and order.
+
+    `simulator(states, action, rng)` returns a next state (n, d) for each row under that one action
+    label, or the pair (next states, whether each ends the episode). Without it the dynamics come
+    from a regression on the log. `terminal(states)` tells (n,) where an episode is over and nothing
+    more is earned. `basis` is "radial", "network" (a ReLU network's last layer joins the radial
+    functions), "auto" (held-out episodes decide), or a function from states to columns (n, m).
+
+    >>> ContinuousMDP(["keep", "replace"], discount=0.95)
+    ContinuousMDP(2 actions, discount 0.95, temperature 1, dynamics from the log)
+    """
+
+    def __init__(
+        self,
+        actions: int | Several,
+        discount: float,
+        temperature: float = 1.0,
+        simulator: Callable[..., Any] | None = None,
+        *,
+        terminal: StateFunction | None = None,
+        basis: str | StateFunction = "auto",
+    ) -> None:
+        check_discount_and_temperature(discount, temperature)
+        self.discount, self.temperature = float(discount), float(temperature)
+        self.actions: pd.Index = distinct_labels(
+            range(actions) if isinstance(actions, Integral) else actions, "actions"
+        )
+        self.n_actions = len(self.actions)
+        if not 2 <= self.n_actions <= MOST_ACTIONS:
+            raise InputError(
+                f"actions: there are {self.n_actions:,}, but continuous states allow from 2 to "
+                f"{MOST_ACTIONS}. List every action that was open, and group those that are alike."
+            )
+        if not (callable(basis) or basis in BASES):
+            raise InputError(
+                f"basis must be one of {listing(BASES)} or a function, not {show(basis)}."
+            )
+        self.simulator, self.terminal, self.basis = simulator, terminal, basis
+
+    def describe(self) -> str:
+        source = "the log" if self.simulator is None else "a simulator"
+        return (
+            f"{self.n_actions} actions, discount {self.discount:.10g}, "
+            f"temperature {self.temperature:g}, dynamics from {source}"
+        )
+
+    def __repr__(self) -> str:
+        return f"ContinuousMDP({self.describe()})"
+
+    def is_terminal(self, states: np.ndarray) -> np.ndarray:
+        """Whether each of the states (n, d) ends an episode."""
+        if self.terminal is None:
+            return np.zeros(len(states), dtype=bool)
+        values = row_by_row(self.terminal, states, "terminal")
+        return checked(values, states, "terminal", [(len(states),)]) != 0
+
+    def simulate(
+        self, states: np.ndarray, action: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The simulator's next states (n, d), and whether (n,) each ends the episode."""
+        assert self.simulator is not None
+        count, name = len(states), "simulator(states, action, rng)"
+        result = _called(self.simulator, name, states, self.actions[action], rng)
+        paired = isinstance(result, tuple) and len(result) == 2
+        after, ended = result if paired else (result, np.zeros(count))
+        shapes = [states.shape, *[(count,)] * (states.shape[1] == 1)]
+        after = checked(after, states, "simulator", shapes).reshape(states.shape)
+        ended = checked(ended, states, "simulator (its second result)", [(count,)]) != 0
+        return after, ended | self.is_terminal(after)
+
+    def pair_function(self, function: StateFunction, name: str) -> StateFunction:
+        """A user's function of the states, made to return finite values (n, A)."""
+        if not callable(function):
+            raise InputError(
+                f"{name} must be a function from states (n, d) to (n, {self.n_actions}) or (n,), "
+                f"since the states are continuous, but it is a {type(function).__name__}."
+            )
+
+        def evaluate(states: np.ndarray) -> np.ndarray:
+            shape = (len(states), self.n_actions)
+            values = row_by_row(function, states, name)
+            if isinstance(values, pd.DataFrame) and set(values.columns) == set(self.actions):
+                values = values[self.actions]
+            values = checked(values, states, name, [shape, shape[:1], (len(states), 1)])
+            return np.broadcast_to(values.reshape(len(states), -1), shape)
+
+        return evaluate
+
+    def feature_function(self, features: Mapping | None) -> tuple[pd.Index, StateFunction]:
+        """The features' names, and one function from states (n, d) to all of them (n, A, K)."""
+        if not isinstance(features, Mapping | None):
+            raise InputError(
+                'features must map names to functions, as in {"speed": lambda states: '
+                f"states[:, 1]}}, not be a {type(features).__name__}."
+            )
+        features = features or {}
+        if len(features) * self.n_actions > MOST_FEATURE_COLUMNS:
+            raise InputError(
+                f"features: {len(features):,} are past the limit for continuous states, which with "
+                f"{self.n_actions} actions is {MOST_FEATURE_COLUMNS // self.n_actions}. Use fewer: "
+                "the residual covers smooth effects."
+            )
+        functions = [self.pair_function(f, f"feature {show(key)}") for key, f in features.items()]
+
+        def evaluate(states: np.ndarray) -> np.ndarray:
+            values = np.empty((len(states), self.n_actions, len(functions)))
+            for position, function in enumerate(functions):
+                values[:, :, position] = function(states)
+            return values
+
+        return distinct_labels(list(features), "features").to_flat_index(), evaluate
+
+
+def row_by_row(function: StateFunction, states: np.ndarray, name: str) -> Any:
+    """What a user's function returns, once a row is seen not to depend on the others."""
+    values = _called(function, name, states)
+    among = real_array(values, f"the result of {name}")
+    if len(states) > 1 and among.shape[:1] == (len(states),) and np.isfinite(among).all():
+        sizes = np.abs(among).reshape(len(states), -1).sum(axis=1)
+        for row in (sizes.argmin(), sizes.argmax()):
+            with np.errstate(all="ignore"):
+                alone = np.asarray(_called(function, name, states[[row, row]]), dtype=float)
+            if not np.allclose(alone[0], among[row], rtol=0, atol=1e-4 * sizes.max()):
+                raise InputError(
+                    f"{name} changes at the state {states[row].tolist()} with the other states "
+                    "that it is given. It must work row by row: put a fixed number in place of "
+                    "any mean, maximum or random draw."
+                )
+    return values
+
+
+def _called(function: Callable[..., Any], name: str, states: np.ndarray, *more: Any) -> Any:
+    try:
+        return function(states.copy(), *more)
+    except (IndexError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{name} raised {type(error).__name__}: {error}. It gets the states as one NumPy array "
+            f"of shape {states.shape}, so the first column is states[:, 0]."
+        ) from error
+
+
+def checked(values: Any, states: np.ndarray, name: str, shapes: list[tuple]) -> np.ndarray:
+    """What a user's function returned for `states`, if it is finite and has one of `shapes`."""
+    array = real_array(values, f"the result of {name}")
+    if array.shape not in shapes:
+        raise InputError(
+            f"{name} returned shape {array.shape} for states of shape {states.shape}. "
+            f"It must return {' or '.join(map(str, shapes[:2]))}."
+        )
+    faulty = ~np.isfinite(array).reshape(len(states), -1).all(axis=1)
+    if faulty.any():
+        raise InputError(
+            f"{name} is NaN or infinite at the state {states[faulty.argmax()].tolist()}. "
+            "It must be finite wherever it is asked."
+        )
+    return array
+
+
+def state_array(states: Any, columns: pd.Index) -> np.ndarray:
+    """States to evaluate at, (n, d), from an array or a table that has the log's state columns."""
+    # With one numbered column, a Series is a list of states and not a row.
+    may_be_row = isinstance(states, pd.Series) and (len(columns) > 1 or isinstance(columns[0], str))
+    if may_be_row and all(name in states.index for name in columns):
+        states = states.to_frame().T.infer_objects()
+    if isinstance(states, Mapping):
+        states = pd.DataFrame(states)
+    if hasattr(states, "columns"):
+        if missing := [name for name in columns if name not in list(states.columns)]:
+            raise InputError(
+                f"states lacks the column {listing(missing)}. It needs {listing(columns)}."
+            )
+        states = np.column_stack([np.asarray(states[name]) for name in columns])
+    array = real_array(states, "states")
+    if array.ndim < 2:
+        array = array.reshape(-1, 1) if len(columns) == 1 else array.reshape(1, -1)
+    if array.ndim != 2 or array.shape[1] != len(columns) or not len(array):
+        raise InputError(
+            f"states has shape {np.shape(states)}, but it needs a row for each state and the "
+            f"columns {listing(columns)}."
+        )
+    if not np.isfinite(array).all():
+        row = int(np.isfinite(array).all(axis=1).argmin())
+        raise InputError(f"states holds NaN or infinity in row {row}. Give finite numbers.")
+    return array

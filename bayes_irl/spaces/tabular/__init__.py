@@ -1,0 +1,1 @@
+"""States that can be listed, with known or estimated dynamics."""

@@ -1,0 +1,63 @@
+"""The soft Bellman equation at temperature 1, solved by Newton's method (policy iteration)."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayes_irl.errors import SolveError
+from bayes_irl.linalg.softmax import softmax
+from bayes_irl.linalg.solvers import System
+from bayes_irl.spaces.tabular.process import Process
+
+MOST_STEPS = 500
+
+
+class SoftSolution(NamedTuple):
+    """`policy` and `log_policy` are (S, A), both 0 at unavailable pairs; the others are (S,)."""
+
+    policy: np.ndarray
+    log_policy: np.ndarray
+    value: np.ndarray
+    coordinates: np.ndarray
+
+
+def solve_bellman(
+    process: Process,
+    reward: np.ndarray,
+    start: np.ndarray | None = None,
+    *,
+    system: System | None = None,
+    tolerance: float = 1e-11,
+) -> SoftSolution:
+    """The soft-optimal policy and value of a reward (S, A).
+
+    `start` (coordinates) and `system` (a `policy_system`) come from a nearby solution, and save
+    steps and factorisations. `tolerance` bounds the Bellman residual.
+    """
+    coordinates = np.zeros(process.n_states) if start is None else start
+    round_off = 32 * np.finfo(float).eps
+    before: tuple[float, np.ndarray] | None = None
+    exact = False
+    for _ in range(MOST_STEPS):
+        advantage = reward - process.shape(coordinates)
+        policy, residual = softmax(advantage, process.available)
+        error = float(np.abs(residual).max())
+        if error <= tolerance + round_off * np.abs(coordinates).max():
+            log_policy = (advantage - residual[:, None]) * process.available
+            return SoftSolution(policy, log_policy, process.basis @ coordinates, coordinates)
+        if not np.isfinite(error):
+            break
+        if before is not None and not exact and error > before[0]:
+            # The old factorisation made matters worse: step again with a new one.
+            coordinates, before, system = before[1], None, None
+            continue
+        # A solve costs a tenth of a factorisation, so an old one is kept while it works well.
+        exact = system is None or (before is not None and error > 0.2 * before[0]) or error > 0.5
+        if exact or system is None:
+            system = process.policy_system(policy)
+        before = error, coordinates
+        coordinates = coordinates + system.solve(residual, tolerance=1e-6)
+    raise SolveError(
+        "The soft Bellman equation could not be solved. The values may be too large for the "
+        "temperature, or unbounded at a discount of 1: rescale the reward, or lower `discount`."
+    )

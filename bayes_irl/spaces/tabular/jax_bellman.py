@@ -1,0 +1,148 @@
+"""The soft Bellman solve in JAX, differentiated implicitly."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.sparse.linalg import bicgstab
+from jax.scipy.special import entr
+from jax.typing import ArrayLike
+from scipy import sparse
+
+from bayes_irl.spaces.tabular.process import Process
+
+# Past these sizes a Krylov solve beats LU on a CPU. It needs more steps at a discount near 1.
+MOST_DENSE_STATES = 64
+MOST_DENSE_STATES_IF_PATIENT = 250
+MOST_STEPS = 100
+
+
+class Operator(NamedTuple):
+    """The shaping operator as a JAX pytree, acting on the coordinates of a `Process`.
+
+    `values[s, a, j]` is its entry in column `columns[s, j]`, or in column j if `columns` is None.
+    """
+
+    values: ArrayLike
+    columns: ArrayLike | None
+    available: ArrayLike
+    basis_column: ArrayLike  # the basis is the identity but for its first column
+
+    @classmethod
+    def of(cls, process: Process) -> Self:
+        size, actions = process.available.shape
+        first = process.basis[:, [0]].toarray()[:, 0]
+        limit = MOST_DENSE_STATES_IF_PATIENT if process.discount > 0.99 else MOST_DENSE_STATES
+        if size <= limit or process.shaping.nnz > 0.1 * size * size * actions:
+            dense = process.shaping.toarray().reshape(size, actions, size)
+            return cls(dense, None, process.available, first)
+        entries = process.shaping.tocoo()
+        state, action = np.divmod(entries.row.astype(np.int64), actions)
+        pattern = sparse.csr_array((np.ones(len(state)), (state, entries.col)), shape=(size, size))
+        widths = np.diff(pattern.indptr)
+        pattern.data = 1 + np.arange(pattern.nnz) - np.repeat(pattern.indptr[:-1], widths)
+        slot = pattern[state, entries.col] - 1
+        values = np.zeros((size, actions, widths.max()))
+        columns = np.zeros((size, widths.max()), np.int32)
+        values[state, action, slot], columns[state, slot] = entries.data, entries.col
+        return cls(values, columns, process.available, first)
+
+    def shape(self, coordinates: ArrayLike) -> jax.Array:
+        """B f, from (S,) to (S, A)."""
+        if self.columns is None:
+            return jnp.dot(self.values, coordinates)
+        return jnp.sum(self.values * jnp.asarray(coordinates)[self.columns][:, None], axis=2)
+
+    def potential(self, coordinates: ArrayLike) -> jax.Array:
+        vector = jnp.asarray(coordinates)
+        return (vector.at[0].set(0) + self.basis_column * vector[0]) * self.live
+
+    @property
+    def live(self) -> jax.Array:
+        return jnp.any(self.available, axis=1)
+
+    def normalise(self, logits: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The log policy (0 where unavailable) and the log-sum-exp (0 at terminal states)."""
+        allowed = self.available | ~self.live[:, None]
+        normaliser = jax.nn.logsumexp(jnp.where(allowed, logits, -jnp.inf), axis=1) * self.live
+        return jnp.where(self.available, logits - normaliser[:, None], 0), normaliser
+
+    def policy(self, log_policy: jax.Array) -> jax.Array:
+        return jnp.exp(log_policy) * self.available
+
+    def dense_policy_matrix(self, policy: jax.Array) -> jax.Array:
+        """I - discount * P_policy, for a dense operator."""
+        rows = jnp.sum(policy[..., None] * self.values, axis=1)
+        return rows + jnp.diag((~self.live).astype(rows.dtype))
+
+    def solve_policy(self, policy: jax.Array, rhs: jax.Array, tolerance: float) -> jax.Array:
+        """Solve (I - discount * P_policy) x = rhs."""
+        if self.columns is None:
+            return jnp.linalg.solve(self.dense_policy_matrix(policy), rhs)
+        rows = jnp.sum(policy[..., None] * self.values, axis=1)
+        terminal = (~self.live).astype(rows.dtype)
+
+        def multiply(vector: jax.Array) -> jax.Array:
+            return jnp.sum(rows * vector[self.columns], axis=1) + terminal * vector
+
+        return bicgstab(multiply, rhs, tol=tolerance, maxiter=2_000)[0]
+
+
+class Anchor(NamedTuple):
+    """Makes the decision maker follow `policy` (S, A) for a `share` of the time."""
+
+    share: ArrayLike
+    policy: ArrayLike
+
+
+def backup(
+    operator: Operator, advantage: jax.Array, anchor: Anchor | None = None
+) -> tuple[jax.Array, jax.Array]:
+    """The policy (S, A) and the Bellman residual (S,)."""
+    log_policy, residual = operator.normalise(advantage)
+    if anchor is None:
+        return operator.policy(log_policy), residual
+    anchored = jnp.sum(anchor.policy * advantage + entr(anchor.policy), axis=1)
+    return (
+        (1 - anchor.share) * operator.policy(log_policy)
+        + anchor.share * jnp.asarray(anchor.policy),
+        (1 - anchor.share) * residual + anchor.share * anchored,
+    )
+
+
+@jax.custom_jvp
+def soft_value(
+    operator: Operator, reward: jax.Array, start: jax.Array, anchor: Anchor | None = None
+) -> jax.Array:
+    """The coordinates of the soft value of `reward` (S, A), by Newton's method from `start`.
+
+    A solve that fails gives NaN, which a sampler reports as a divergence.
+    """
+    round_off = 32 * jnp.finfo(reward.dtype).eps
+
+    def examine(coordinates: jax.Array, steps: ArrayLike) -> tuple:
+        return coordinates, *backup(operator, reward - operator.shape(coordinates), anchor), steps
+
+    def unsolved(state: tuple) -> jax.Array:
+        coordinates, _, residual, _ = state
+        return jnp.abs(residual).max() > 1e-9 + round_off * (1 + jnp.abs(coordinates).max())
+
+    def newton(state: tuple) -> tuple:
+        coordinates, policy, residual, steps = state
+        step = operator.solve_policy(policy, residual, 1e-4)
+        return examine(coordinates + step, steps + 1)
+
+    final = jax.lax.while_loop(
+        lambda state: unsolved(state) & (state[3] < MOST_STEPS), newton, examine(start, 0)
+    )
+    return jnp.where(unsolved(final), jnp.nan, final[0])
+
+
+@soft_value.defjvp
+def _soft_value_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    # The rule calls `soft_value` itself, so it holds for derivatives of every order.
+    operator, reward, _, anchor = primals
+    coordinates = soft_value(*primals)
+    policy, _ = backup(operator, reward - operator.shape(coordinates), anchor)
+    return coordinates, operator.solve_policy(policy, jnp.sum(policy * tangents[1], axis=1), 1e-6)

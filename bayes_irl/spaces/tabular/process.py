@@ -1,0 +1,129 @@
+"""The shaping operator B = E - discount * P, and the systems that are built from it."""
+
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from bayes_irl.linalg.solvers import (
+    DenseSystem,
+    IterativeSystem,
+    Method,
+    Ordering,
+    SparseSystem,
+    System,
+    choose_method,
+    find_hubs,
+)
+from bayes_irl.spaces.levels import Levels
+from bayes_irl.spaces.tabular.space import TabularSpace
+
+
+class Process:
+    """Dynamics as arrays. Values over pairs are (S, A, ...), with any batch axis last.
+
+    Potentials are held as *coordinates*, `potential = basis @ coordinates`. The basis is the
+    identity, except for a discount near 1 with no terminal state. There the first coordinate is
+    the reward per step that a constant potential pays, and the others are relative to the first
+    state. No number then grows as 1 / (1 - discount), so round-off cannot stall a solve.
+    """
+
+    def __init__(
+        self, transitions: sparse.csr_array, discount: float, available: np.ndarray
+    ) -> None:
+        self.transitions, self.discount, self.available = transitions, discount, available
+        self.n_states, self.n_actions = available.shape
+        self.live = available.any(axis=1)
+        self._terminal_identity = sparse.diags_array((~self.live).astype(float)).tocsr()
+
+        copy = self.averager(available.astype(float)).T
+        live_columns = sparse.diags_array(discount * self.live)
+        self.continuation = sparse.csr_array(transitions @ live_columns)
+        shaping = sparse.csr_array(copy - self.continuation)
+        graph = sparse.csr_array(copy.T @ abs(shaping))
+        hubs = find_hubs(graph)
+        self.method: Method = choose_method(graph, hubs)
+
+        self.basis = sparse.eye_array(self.n_states, format="csr")
+        if discount > 0.99 and self.live.all():
+            level = np.full((self.n_states, 1), 1 / (1 - discount))
+            self.basis = sparse.hstack([sparse.csr_array(level), self.basis[:, 1:]], "csr")
+            per_step = sparse.csr_array(available.reshape(-1, 1).astype(float))
+            shaping = sparse.hstack([per_step, shaping[:, 1:]], "csr")
+            hubs[0] = self.n_states > 1
+        self.shaping = shaping
+        self._shaping_transposed = sparse.csr_array(shaping.T)
+        self._policy_order, self._normal_order = Ordering(hubs), Ordering(hubs)
+
+    @classmethod
+    def of(cls, problem: TabularSpace) -> Self:
+        return cls(problem.transitions, problem.discount, problem.available)
+
+    @cached_property
+    def levels(self) -> Levels:
+        return Levels.of(self.transitions, self.discount, self.available)
+
+    def shape(self, coordinates: np.ndarray) -> np.ndarray:
+        """B f: the reward that a potential adds, from (S, ...) to (S, A, ...)."""
+        return (self.shaping @ coordinates).reshape(*self.available.shape, *coordinates.shape[1:])
+
+    def gather(self, pairs: np.ndarray) -> np.ndarray:
+        """The transpose of `shape`, from (S, A, ...) to (S, ...)."""
+        return self._shaping_transposed @ pairs.reshape(self.available.size, *pairs.shape[2:])
+
+    def averager(self, weights: np.ndarray) -> sparse.csr_array:
+        """The (S, S·A) matrix that sums each state's pairs with the given weights."""
+        columns = np.arange(weights.size, dtype=np.int32)
+        starts = np.arange(0, weights.size + 1, self.n_actions, dtype=np.int32)
+        return sparse.csr_array((weights.ravel(), columns, starts), (self.n_states, weights.size))
+
+    def policy_system(self, policy: np.ndarray) -> System:
+        """M = I - discount * P_policy, which takes coordinates to the policy's expected reward."""
+        matrix = self.averager(policy) @ self.shaping
+        if not self.live.all():
+            matrix = matrix + self._terminal_identity
+        if self.method == "sparse":
+            return SparseSystem(matrix, self._policy_order)
+        if self.method == "dense":
+            return DenseSystem(matrix.toarray())
+        return IterativeSystem(matrix.dot, matrix.diagonal(), matrix.T.dot)
+
+    def normal_system(
+        self,
+        diagonal: np.ndarray,
+        direction: np.ndarray,
+        weight: np.ndarray,
+        precision: sparse.csr_array,
+    ) -> System:
+        """BᵀWB + precision, where each state's block of W is diag(diagonal) + weight·vvᵀ.
+
+        `diagonal` and the `direction` v are (S, A), `weight` is (S,) and `precision` (S, S).
+        """
+        averaged = self.averager(direction) @ self.shaping
+        prior = precision + self._terminal_identity
+        if self.method == "dense" and self._dense_shaping is not None:
+            root, rows = self._dense_shaping * np.sqrt(diagonal).reshape(-1, 1), averaged.toarray()
+            return DenseSystem(root.T @ root + rows.T @ (weight[:, None] * rows) + prior.toarray())
+        rows = sparse.vstack([self.shaping, averaged], "csr")
+        row_weights = np.repeat(np.concatenate([diagonal.ravel(), weight]), np.diff(rows.indptr))
+        weighted = sparse.csr_array(
+            (rows.data * row_weights, rows.indices, rows.indptr), rows.shape
+        )
+        columns = weighted.T.tocsr()
+        if self.method == "iterative":
+            # The product is far denser than its factors, so it is never formed.
+            scale = np.bincount(rows.indices, rows.data * weighted.data, self.n_states)
+            return IterativeSystem(
+                lambda x: columns @ (rows @ x) + prior @ x, scale + prior.diagonal()
+            )
+        matrix = columns @ rows + prior
+        if self.method == "dense":
+            return DenseSystem(matrix.toarray())
+        return SparseSystem(matrix, self._normal_order)
+
+    @cached_property
+    def _dense_shaping(self) -> np.ndarray | None:
+        """B as an array, where it is so full that a dense product is the faster."""
+        full = self.shaping.nnz > 0.05 * self.available.size * self.n_states
+        return self.shaping.toarray() if full else None

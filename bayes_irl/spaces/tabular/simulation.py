@@ -1,0 +1,86 @@
+"""Drawing episodes from a policy."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bayes_irl.data.arguments import random_generator, require_count
+from bayes_irl.data.labels import as_index, locate
+from bayes_irl.data.limits import check_size
+from bayes_irl.data.log import Log
+from bayes_irl.errors import InputError
+from bayes_irl.spaces.tabular.space import TabularSpace
+
+
+class RowSampler:
+    """Draws a column from each of many rows of a sparse matrix whose rows sum to 1 or are empty."""
+
+    def __init__(self, matrix: sparse.csr_array) -> None:
+        self._matrix = matrix
+        self._mass_before = np.append(0, np.cumsum(matrix.data))
+
+    def draw(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        first, end = self._matrix.indptr[rows], self._matrix.indptr[rows + 1]
+        target = self._mass_before[first] + rng.random(len(rows))
+        entry = np.searchsorted(self._mass_before, target, side="right") - 1
+        return self._matrix.indices[np.minimum(entry, end - 1)].astype(np.int64)
+
+
+def simulate_log(
+    mdp: TabularSpace, policy: Any, episodes: int, steps: int, seed: Any, initial: Any
+) -> Log:
+    require_count(episodes, "episodes", 1)
+    require_count(steps, "steps", 1)
+    rng = random_generator(seed)
+    choose = RowSampler(sparse.csr_array(mdp.policy_array(policy, "policy")))
+    move = RowSampler(mdp.transitions)
+    remedy = "Ask for fewer episodes or steps."
+    check_size(
+        episodes * (1 if mdp.is_terminal.any() else steps), "rows in memory", "simulate", remedy
+    )
+    episode = np.arange(episodes)
+    state = rng.choice(mdp.n_states, size=episodes, p=start_probabilities(mdp, initial))
+    rounds, n_rows = [], 0
+    for step in range(steps):
+        check_size(n_rows := n_rows + len(state), "rows in memory", "simulate", remedy)
+        action = choose.draw(state, rng)
+        next_state = move.draw(state * mdp.n_actions + action, rng)
+        rounds.append(np.stack([episode, np.full(len(state), step), state, action, next_state]))
+        goes_on = ~mdp.is_terminal[next_state]
+        episode, state = episode[goes_on], next_state[goes_on]
+        if not goes_on.any():
+            break
+    rows = np.concatenate(rounds, axis=1)
+    episode, times, state, action, next_state = rows[:, np.argsort(rows[0], kind="stable")]
+    return Log(
+        states=mdp.states,
+        actions=mdp.actions,
+        episodes=pd.RangeIndex(episodes),
+        source="the simulated log",
+        state=state,
+        action=action,
+        next_state=next_state,
+        count=np.ones(n_rows),
+        episode=episode,
+        step=pd.Index(times),
+        row=pd.RangeIndex(n_rows),
+    ).without_unused_labels()
+
+
+def start_probabilities(mdp: TabularSpace, initial: Any) -> np.ndarray:
+    """(S,) from a state, or a weight for each. None makes all alike but the terminal ones."""
+    if initial is None:
+        weights = (~mdp.is_terminal).astype(float)
+    elif np.isscalar(initial) or (isinstance(initial, tuple) and mdp.states.nlevels > 1):
+        start = locate(as_index([initial]), mdp.states, "state", "initial")
+        weights = np.bincount(start, minlength=mdp.n_states).astype(float)
+    else:
+        weights = mdp.state_array(initial, "initial", missing=0)
+    if (weights < 0).any() or not weights.any() or weights[mdp.is_terminal].any():
+        raise InputError(
+            "initial must be a state, or weights (S,) that are at least 0, not all 0, and 0 at "
+            "terminal states."
+        )
+    return weights / weights.sum()

@@ -1,0 +1,282 @@
+"""The decision problem: dynamics, discount, temperature and labels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bayes_irl.data.alignment import align
+from bayes_irl.data.argument_types import (
+    ArrayLike,
+    Flags,
+    Frame,
+    LabelledPolicy,
+    Labels,
+    PolicyLike,
+    Several,
+    Transitions,
+    Values,
+)
+from bayes_irl.data.checking import KeywordsOf, type_checked
+from bayes_irl.data.display import counted, facts_html
+from bayes_irl.data.labels import as_index, distinct_labels, listing, locate, show
+from bayes_irl.data.transitions import (
+    SUM_TOLERANCE,
+    endless_states,
+    normalise,
+    pair_rows,
+    real_array,
+)
+from bayes_irl.errors import InputError
+
+if TYPE_CHECKING:
+    from bayes_irl.spaces.tabular.estimation import DynamicsUncertainty
+
+type MDPKeywords = Annotated[Any, KeywordsOf(TabularSpace)]
+
+
+@type_checked
+class TabularSpace:
+    """A validated finite decision problem. `bayes_irl.MDP` describes the arguments.
+
+    `transitions` is sparse (S*A, S), with the pair (s, a) in row s*A + a. The rows of terminal
+    states and of unavailable pairs are empty, and the others sum to 1. With `has_extra_end`,
+    the last state was added to stand for the end of an episode, and arrays may leave it out.
+    """
+
+    def __init__(
+        self,
+        transitions: Transitions,
+        discount: float,
+        temperature: float = 1.0,
+        states: Several | None = None,
+        actions: Several | None = None,
+        terminal: Labels | None = None,
+        available: Flags | None = None,
+        *,
+        coordinates: ArrayLike | Mapping | Frame | None = None,
+    ) -> None:
+        check_discount_and_temperature(discount, temperature)
+        self.discount: float = float(discount)
+        self.temperature: float = float(temperature)
+        self.transitions: sparse.csr_array = pair_rows(transitions)
+        self.n_states: int = self.transitions.shape[1]
+        self.n_actions: int = self.transitions.shape[0] // self.n_states
+        self.states: pd.Index = distinct_labels(states, "states", self.n_states)
+        self.actions: pd.Index = distinct_labels(actions, "actions", self.n_actions)
+        self.is_terminal: np.ndarray = terminal_mask(terminal, self.states)
+        self.available: np.ndarray = available_mask(
+            available, self.states, self.actions, self.is_terminal
+        )
+        self.coordinates: np.ndarray | None = map_coordinates(coordinates, self.states)
+        self.uncertainty: DynamicsUncertainty | None = None
+        self.has_extra_end = False
+        normalise(self.transitions, self.available.ravel(), self.describe_pair, "transitions")
+        if self.discount == 1:
+            self._check_episodes_end()
+
+    @property
+    def terminal(self) -> pd.Index:
+        """The labels of the terminal states."""
+        return self.states[self.is_terminal]
+
+    def __repr__(self) -> str:
+        ends = f" ({self.is_terminal.sum():,} terminal)" if self.is_terminal.any() else ""
+        origin = "" if self.uncertainty is None else ", estimated dynamics"
+        return (
+            f"{type(self).__name__}({counted(self.n_states, 'state')}{ends}, "
+            f"{counted(self.n_actions, 'action')}, "
+            f"discount {self.discount:.10g}, temperature {self.temperature:g}{origin})"
+        )
+
+    def _repr_html_(self) -> str:
+        facts = {
+            "States": f"{self.n_states:,}: {listing(self.states)}",
+            "Actions": f"{self.n_actions:,}: {listing(self.actions)}",
+            "Terminal": listing(self.terminal) or "none",
+            "Available pairs": f"{self.available.sum():,} of {self.available.size:,}",
+            "Discount": f"{self.discount:.10g}",
+            "Temperature": f"{self.temperature:g}",
+            "Dynamics": "known" if self.uncertainty is None else "estimated",
+        }
+        return facts_html(type(self).__name__, facts)
+
+    def describe_pair(self, pair: int | np.integer) -> str:
+        """Name the pair in row `pair`, for a message."""
+        state, action = divmod(int(pair), self.n_actions)
+        return f"state {show(self.states[state])}, action {show(self.actions[action])}"
+
+    def pair_array(self, value: Values, name: str) -> np.ndarray:
+        """A reward or feature as (S, A) floats, 0 where the action is unavailable.
+
+        `value` is a number, an array (S,) or (S, A), or a pandas or xarray object, which is
+        aligned by label. `name` is what messages call it.
+        """
+        # Estimated dynamics know only the logged states, which a table may well go beyond.
+        array = self.aligned(value, self.actions, name, self.uncertainty is not None)
+        array[~self.available] = 0
+        if not np.isfinite(array).all():
+            pair = np.argmin(np.isfinite(array))
+            held = "missing or NaN" if np.isnan(array.flat[pair]) else "infinite"
+            raise InputError(
+                f"{name} is {held} at {self.describe_pair(pair)}. Give a finite number there, "
+                "or rule the action out with the MDP's `available`."
+            )
+        return array
+
+    def policy_array(self, policy: PolicyLike, name: str, positive: bool = False) -> np.ndarray:
+        """A policy as (S, A) probabilities, with rows of zeros at terminal states.
+
+        With `positive`, a zero for an available action is refused. A fitted or improved policy
+        is aligned by its own labels.
+        """
+        given = policy.labelled_policy() if isinstance(policy, LabelledPolicy) else policy
+        array = self.aligned(given, self.actions, name)
+        array[self.is_terminal[:, None] | (np.isnan(array) & ~self.available)] = 0
+        faults = {
+            "Probabilities must be finite and at least 0.": ~(np.isfinite(array) & (array >= 0)),
+            "That action is unavailable there, so give it 0.": ~self.available & (array > 1e-12),
+            "Its logarithm is needed, so every available action must have a positive probability. "
+            "Use fit_policy, which has a floor, or mix in a little of the uniform policy.": (
+                self.available & (array == 0) & positive
+            ),
+        }
+        for fault, faulty in faults.items():
+            if faulty.any():
+                pair = np.argmax(faulty)
+                raise InputError(
+                    f"{name} is {array.flat[pair]:g} at {self.describe_pair(pair)}. {fault}"
+                )
+        array[~self.available] = 0
+        sums = np.where(self.is_terminal, 1, array.sum(axis=1))
+        worst = np.argmax(np.abs(sums - 1))
+        if abs(sums[worst] - 1) > SUM_TOLERANCE:
+            raise InputError(
+                f"{name} sums to {sums[worst]:.6g}, not 1, in state {show(self.states[worst])}. "
+                "Give a row of action probabilities for each state."
+            )
+        return array / sums[:, None]
+
+    def state_array(self, value: Values, name: str, missing: float = np.nan) -> np.ndarray:
+        """A value for each state, terminal ones too, as (S,) floats; `missing` where left out."""
+        array = self.aligned(value, pd.Index(["any"]), name)[:, 0]
+        if hasattr(value, "keys"):
+            array[np.isnan(array)] = missing
+        if not np.isfinite(array).all():
+            state = self.states[np.argmin(np.isfinite(array))]
+            raise InputError(f"{name} is missing or not finite at state {show(state)}.")
+        return array
+
+    def on_entry(self, value: Values) -> np.ndarray:
+        """The (S, A) reward or feature that pays `value` (S,) on entering a state.
+
+        This is how to reward reaching a terminal state, where nothing is earned. A mapping or
+        Series may leave out the states that pay 0.
+        """
+        expected = self.transitions @ self.state_array(value, "value", missing=0)
+        return expected.reshape(self.n_states, self.n_actions)
+
+    def replace(self, **changes: MDPKeywords) -> Self:
+        """A copy with some of the constructor's arguments changed."""
+        arguments = {
+            "transitions": self.transitions,
+            "discount": self.discount,
+            "temperature": self.temperature,
+            "states": self.states,
+            "actions": self.actions,
+            "terminal": self.is_terminal,
+            "available": self.available | self.is_terminal[:, None],
+            "coordinates": self.coordinates,
+        }
+        changed = type(self)(**arguments | changes)  # type: ignore[arg-type]
+        if "transitions" not in changes:
+            changed.uncertainty = self.uncertainty
+        changed.has_extra_end = self.has_extra_end and changed.states.equals(self.states)
+        return changed
+
+    def aligned(
+        self, value: Values, actions: pd.Index, name: str, spare_labels: bool = False
+    ) -> np.ndarray:
+        """`align` with the states, but an array may lack the extra end, which then gets 0."""
+        if self.has_extra_end and not (hasattr(value, "keys") or hasattr(value, "dims")):
+            array = real_array(value, name)
+            if array.shape[:1] == (self.n_states - 1,):
+                value = np.concatenate([array, np.zeros_like(array[:1])])
+        return align(value, self.states, actions, name, spare_labels)
+
+    def _check_episodes_end(self) -> None:
+        endless = endless_states(self.transitions, self.available, self.is_terminal)
+        if len(endless):
+            cause = (
+                f"a policy can stay for ever among the states {listing(self.states[endless])}"
+                if self.is_terminal.any()
+                else "there is no terminal state"
+            )
+            raise InputError(
+                f"discount 1 needs every policy to end the episode, but {cause}, so values may "
+                "be infinite. Use a discount below 1, or list the end states in `terminal`."
+            )
+
+
+def check_discount_and_temperature(discount: Any, temperature: Any) -> None:
+    if not (isinstance(discount, Real) and 0 <= float(discount) <= 1):
+        raise InputError(f"discount must be a number from 0 to 1, not {show(discount)}.")
+    if not (isinstance(temperature, Real) and 0 < float(temperature) < np.inf):
+        raise InputError(f"temperature must be a positive number, not {show(temperature)}.")
+
+
+def terminal_mask(terminal: Any, states: pd.Index) -> np.ndarray:
+    """Booleans (S,) from one label, a list of labels or a mask."""
+    mask = np.zeros(len(states), dtype=bool)
+    if terminal is None:
+        return mask
+    is_tuple = isinstance(terminal, tuple) and not all(isinstance(t, tuple) for t in terminal)
+    if isinstance(terminal, str) or not np.iterable(terminal) or (is_tuple and states.nlevels > 1):
+        terminal = [terminal]
+    labels = as_index(terminal)
+    # Zeros and ones for every state are a mask too, and not the states 0 and 1 over and over.
+    is_mask = labels.dtype == bool or (labels.has_duplicates and set(labels) == {0, 1})
+    if is_mask and len(labels) == len(states):
+        flagged = isinstance(terminal, pd.Series)
+        mask[locate(terminal.index, states, "state", "terminal") if flagged else ...] = labels
+    elif len(labels):
+        mask[locate(labels, states, "state", "terminal")] = True
+    if mask.all():
+        raise InputError("terminal lists every state, which leaves nothing to choose.")
+    return mask
+
+
+def available_mask(
+    available: Any, states: pd.Index, actions: pd.Index, is_terminal: np.ndarray
+) -> np.ndarray:
+    """Booleans (S, A), all False in terminal rows."""
+    flags = align(True if available is None else available, states, actions, "available")
+    flags[is_terminal] = 0
+    if not np.isin(flags, (0, 1)).all():
+        state, action = np.argwhere(~np.isin(flags, (0, 1)))[0]
+        raise InputError(
+            f"available must be True or False for every pair, but is {flags[state, action]} at "
+            f"state {show(states[state])}, action {show(actions[action])}."
+        )
+    stuck = ~flags.any(axis=1) & ~is_terminal
+    if stuck.any():
+        raise InputError(
+            f"No action is available in the states {listing(states[stuck])}. "
+            "Give each an action, or list it in `terminal`."
+        )
+    return flags.astype(bool)
+
+
+def map_coordinates(coordinates: Any, states: pd.Index) -> np.ndarray | None:
+    if coordinates is None:
+        on_grid = states.nlevels == 2 and all(level.dtype.kind in "iuf" for level in states.levels)
+        return states.to_frame(allow_duplicates=True).to_numpy(float) if on_grid else None
+    array = real_array(coordinates, "coordinates").copy()
+    if array.shape != (len(states), 2) or not np.isfinite(array).all():
+        raise InputError(f"coordinates must be finite numbers of shape ({len(states)}, 2).")
+    return array

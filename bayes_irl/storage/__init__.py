@@ -1,0 +1,1 @@
+"""Saved posteriors: the file's schema, and a migration from each earlier format."""

@@ -1,0 +1,124 @@
+"""The linear Gaussian step and the regression of the dynamics, against dense formulas."""
+
+import numpy as np
+import pytest
+from scipy.linalg import block_diag
+from scipy.stats import multivariate_normal
+
+from bayes_irl.engines.closed_form.basis.gaussian import BasisPriors, Gaussian, Scales
+from bayes_irl.engines.closed_form.basis.model import resolve_priors
+from bayes_irl.engines.closed_form.basis.policy import floored_log_policy
+from bayes_irl.model import priors
+from bayes_irl.spaces.basis.columns import radial_basis
+from bayes_irl.spaces.basis.design import Design
+from bayes_irl.spaces.basis.dynamics import regress
+from bayes_irl.spaces.basis.log import ChoiceArrays, Moves
+from bayes_irl.spaces.basis.network import Network, average
+from bayes_irl.spaces.basis.pooling import pooled
+from bayes_irl.spaces.basis.space import ContinuousMDP
+
+
+def test_posterior_and_evidence_match_the_textbook():
+    rng = np.random.default_rng(0)
+    basis = radial_basis(rng.normal(size=(50, 1)), 5)
+    loading, observed, overlap = (
+        rng.normal(size=(7, 12)),
+        rng.normal(size=7),
+        rng.normal(size=(2, 12)),
+    )
+    errors, factors = rng.normal(size=(2, 5, 5)) / 5, rng.normal(size=(2, 5, 5))
+    learnt = priors.scale_prior("learnt", 1.0, "scale")
+    wide = priors.default_coefficient_prior(np.array([5.0, 2.0]), 1.0)
+    model = Gaussian(
+        loading, observed, overlap, errors, BasisPriors(basis, wide, (learnt,) * 2, factors)
+    )
+
+    def dense(scales):
+        kernel = basis.covariance(basis.lengths[scales.length])
+        residual = scales.state**2 * np.kron(np.ones((2, 2)), kernel)
+        residual += scales.action**2 * block_diag(*(factors @ kernel @ factors.mT))
+        orthogonal = np.eye(12)
+        orthogonal[:2, 2:] = -overlap[:, 2:]
+        reward = orthogonal @ block_diag(np.diag([4.0, 25.0]), residual) @ orthogonal.T
+        acting = reward + block_diag(np.zeros((2, 2)), *(errors @ errors.mT))
+        marginal = np.eye(7) + loading @ acting @ loading.T
+        gain = reward @ loading.T @ np.linalg.inv(marginal)
+        evidence = multivariate_normal(cov=marginal).logpdf(observed)
+        return gain @ observed, reward - gain @ loading @ reward, evidence
+
+    one, other = Scales(0.7, 0.3, 4), Scales(0.1, 1.5, 9)
+    mean, covariance, evidence = dense(one)
+    np.testing.assert_allclose(model.given(one).solve().reward[0], mean, atol=1e-8)
+    gained = model.given(one).log_evidence - model.given(other).log_evidence
+    np.testing.assert_allclose(gained, evidence - dense(other)[2], atol=1e-8)
+    drawn, sd = model.given(one).solve(40_000, rng).reward, np.sqrt(np.diag(covariance))
+    assert np.abs((np.cov(drawn.T) - covariance) / np.outer(sd, sd)).max() < 4 * np.sqrt(2 / 40_000)
+
+
+def test_regressed_expectation_is_unbiased_and_knows_its_error():
+    rng = np.random.default_rng(0)
+    wide, at = np.linspace(-4, 4, 400)[:, None], np.linspace(-1.5, 1.5, 7)[:, None]
+    basis = radial_basis(wide, 20)
+    potential = np.linalg.lstsq(basis(wide), np.cos(wide[:, 0]))[0]
+    exact = np.cos(0.6 * at[:, 0]) * np.exp(-(0.5**2) / 2)
+    scores = []
+    for _ in range(40):
+        states = rng.normal(size=(1000, 1))
+        after = 0.6 * states + 0.5 * rng.normal(size=states.shape)
+        step = regress(Moves(states, after, np.zeros(1000, bool), np.ones(1000)), basis)
+        variance = np.diag(basis(at) @ step.error_covariance(potential) @ basis(at).T)
+        scores.append((basis(at) @ step.matrix @ potential - exact) / np.sqrt(variance))
+    assert 0.6 < np.sqrt(np.mean(np.square(scores))) < 1.2
+
+
+def test_actions_that_do_the_same_get_one_expectation_and_a_real_effect_is_kept():
+    rng = np.random.default_rng(0)
+    states, actions = rng.normal(size=(6000, 1)), np.arange(6000) % 3
+    # The third action adds noise, which is no shift.
+    after = 0.6 * states + np.array([0.4, 0.4, 0.8])[actions, None] * rng.normal(size=states.shape)
+    moves = [
+        Moves(states[a::3], after[a::3], np.zeros(2000, bool), np.ones(2000)) for a in range(3)
+    ]
+    basis, at = radial_basis(states, 20), np.linspace(-1.5, 1.5, 30)[:, None]
+    design = Design(ChoiceArrays(states, actions, np.ones(6000), actions, 3), basis)
+    potential = np.linalg.lstsq(basis(after), np.cos(after[:, 0]))[0]
+
+    def expected(steps):
+        return [basis(at) @ step.matrix @ potential for step in steps]
+
+    never = ContinuousMDP(3, 0.9).is_terminal
+    first, second = expected(pooled(moves[:2], design, never, rng))
+    alone = expected(regress(each, basis) for each in moves[:2])
+    assert np.std(first - second) < np.std(alone[0] - alone[1]) / 4
+    for found, sd in zip(expected(pooled(moves, design, never, rng)), (0.4, 0.4, 0.8), strict=True):
+        np.testing.assert_allclose(found, np.cos(0.6 * at[:, 0]) * np.exp(-(sd**2) / 2), atol=0.05)
+
+
+@pytest.mark.parametrize("discount", [0, 0.9])
+def test_the_prior_of_an_indicator_ignores_the_number_of_actions(discount):
+    states = np.random.default_rng(0).normal(size=(200, 1))
+
+    def width(count):
+        mdp = ContinuousMDP(count, discount)
+        function = mdp.feature_function({"first": lambda s: s**0 * np.eye(count)[0]})[1]
+        choices = ChoiceArrays(states, np.arange(200) % count, np.ones(200), np.arange(200), count)
+        design = Design(choices, radial_basis(states, 5), function)
+        found = resolve_priors(design, mdp, [], priors.Residual(), None, None)
+        return found.coefficients.covariance_root().item()
+
+    assert width(2) == width(3) == width(20)
+
+
+def test_the_average_of_two_networks_has_their_mean_logits():
+    rng = np.random.default_rng(0)
+    states, shapes = rng.normal(size=(50, 3)), [(4, 5), (6, 5), (6, 2)]
+    scaler = radial_basis(states, 5)
+    pair = [Network(scaler, tuple(rng.normal(size=shape) for shape in shapes)) for _ in range(2)]
+    mean = np.mean([network.logits(states) for network in pair], axis=0)
+    np.testing.assert_allclose(average(*pair).logits(states), mean)
+
+
+def test_floor_holds_and_keeps_the_odds_among_likely_actions():
+    policy = np.exp(floored_log_policy(np.array([[0.0, -1.0, -600.0], [900.0, 0.0, 0.0]]), 1e-4))
+    assert 1e-4 <= policy.min() < 2e-4 and policy[1, 0] > 0.999
+    np.testing.assert_allclose(policy[0, 0] / policy[0, 1], np.e)

@@ -1,0 +1,135 @@
+import jax
+import numpy as np
+import pytest
+from jax.flatten_util import ravel_pytree
+from numpyro import distributions, handlers
+from numpyro.infer.util import log_density
+
+import bayes_irl as birl
+from bayes_irl.engines import numpyro_model
+from bayes_irl.engines.numpyro_model import Inputs
+from bayes_irl.engines.nuts import chains, whitening
+from bayes_irl.engines.nuts.colouring import colour, standard_shapes
+from tests.dense import random_problem, value_iteration
+
+
+def test_the_numpyro_model_is_the_density_that_it_claims():
+    rng = np.random.default_rng(0)
+    demos, mdp, features, _ = random_problem(rng, irregular=True, temperature=2.0)
+    priors = {
+        "coefficient_prior": distributions.Normal(0.5, 2.0),
+        "potential_prior": distributions.Normal(1.0, 3.0),
+    }
+
+    def both(sites):
+        reward = sites["state_scale"] * sites["state_noise"][:, None]
+        reward = reward + sites["action_scale"] * sites["action_noise"]
+        reward += sites["coefficients"][0] * features["first"]
+        reward += sites["coefficients"][1] * features["second"][:, None]
+        log_policy, value = value_iteration(mdp, reward)
+        standard = [(sites["coefficients"] - 0.5) / 2, (value - 1) / 3, sites["state_noise"]]
+        standard += [sites["action_noise"], sites["state_scale"] / 2, sites["action_scale"] / 2]
+        by_hand = demos.counts(mdp)[mdp.available] @ log_policy[mdp.available]
+        by_hand -= sum(np.sum(np.square(each)) for each in standard) / 2
+        with jax.enable_x64(True):
+            density = jax.jit(
+                lambda x: log_density(birl.numpyro_model, (demos, mdp, features), priors, x)[0]
+            )
+            return float(density(sites)) - by_hand
+
+    shapes = {"coefficients": 2, "state_noise": 7, "action_noise": (7, 3)}
+    points = [
+        {name: rng.normal(size=shape) for name, shape in shapes.items()}
+        | {"state_scale": rng.random(), "action_scale": rng.random()}
+        for _ in range(2)
+    ]
+    assert both(points[0]) == pytest.approx(both(points[1]), abs=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::bayes_irl.FitWarning")
+@pytest.mark.parametrize("kind", ["following", "fixed and estimated", "bent"])
+def test_the_whitening_reports_its_true_jacobian(kind, monkeypatch):
+    rng = np.random.default_rng(1)
+    case = {"discount": 0.999} if kind == "bent" else {"irregular": True}
+    demos, mdp, features, _ = random_problem(rng, states=4, temperature=1.5, **case)
+    if kind == "fixed and estimated":
+        monkeypatch.setattr(whitening, "MOST_FOLLOWING_WORK", 0)
+        mdp = birl.MDP.estimate(demos, 0.9, support=mdp)
+    mixture = birl.fit(demos, mdp, features)._fitted.result
+    with jax.enable_x64(True):
+        inputs = Inputs.of(mixture.model, mdp.temperature, mixture)
+        data = jax.device_put((inputs, whitening.make_whitening(mixture, inputs)))
+        assert (data[1].anchor is not None) == (kind == "bent")
+        shapes = standard_shapes(inputs)
+        zeros, unravel = ravel_pytree({name: np.zeros(shape) for name, shape in shapes.items()})
+
+        def mapped(flat):
+            sites, log_jacobian = colour(unravel(flat), *data)
+            return ravel_pytree({name: sites[name] for name in shapes})[0], log_jacobian
+
+        jacobian = jax.jit(jax.jacfwd(mapped, has_aux=True))
+        results = jax.device_get([jacobian(rng.normal(size=zeros.size)) for _ in range(4)])
+    gaps = [np.linalg.slogdet(matrix)[1] - claimed for matrix, claimed in results]
+    assert np.ptp(gaps) < 1e-5
+
+
+def test_the_engines_agree_and_new_data_need_no_new_compilation(monkeypatch):
+    def fit(seed, **options):
+        world = birl.datasets.gridworld(
+            4, terrains=3, episodes=30, state_residual=0.3, action_residual=0.5, seed=seed
+        )
+        return birl.fit(world.demos, world.mdp, world.features, **options)
+
+    closed, nuts = fit(0), fit(0, method="nuts", draws=600)
+    assert not jax.config.jax_enable_x64
+    for name in ("coefficients", "residual_scale", "reward", "least_squares_reward", "policy"):
+        ours, exact = closed.summary(name), nuts.summary(name)
+        assert (np.abs(ours["mean"] - exact["mean"]) < 0.2 * exact["sd"]).all()
+        assert np.median(ours["sd"] / exact["sd"]) == pytest.approx(1, abs=0.15)
+        assert exact["r_hat"].max() < 1.02
+    assert nuts.draws.posterior["reward"].shape == (4, 600, 16, 5)
+
+    compiled = chains._advance._cache_size()
+    monkeypatch.setattr(chains, "WARMUP", chains.CHUNK)  # these draws need not be good
+    monkeypatch.setattr(chains, "RETRIES", 0)
+    with pytest.warns(birl.FitWarning) as caught:
+        short, again = (fit(1, method="nuts", draws=12).summary() for _ in range(2))
+    assert any("Raise `draws`" in str(each.message) for each in caught)
+    assert chains._advance._cache_size() == compiled
+    assert short.equals(again)
+
+
+def test_nuts_on_the_bus_data_matches_quadrature(real_data):
+    bus, wide = birl.datasets.bus_engines(), distributions.Normal(0.0, 1e3)
+    table = birl.fit(
+        bus.demos,
+        bus.mdp,
+        bus.features,
+        method="nuts",
+        residual=None,
+        coefficient_prior=wide,
+        draws=500,
+    ).summary()
+    sd = np.array([1.442, 0.587])
+    error = sd / np.sqrt(table["ess_bulk"])
+    assert (np.abs(table["mean"] - [10.610, 2.511]) < 3 * error).all()
+    assert (np.abs(table["sd"] - sd) < 3 * error).all()
+    assert (table["r_hat"] < 1.01).all()
+
+
+def test_the_numpyro_model_traces_with_a_scale_prior_and_fits_estimated_dynamics_once(monkeypatch):
+    world, fits = birl.datasets.gridworld(3), []
+    mdp = birl.MDP.estimate(world.demos, 0.9, support=world.mdp)
+    residual, fit = birl.Residual(distributions.HalfNormal(0.5), 0.0), numpyro_model.fit_closed_form
+    monkeypatch.setattr(
+        numpyro_model, "fit_closed_form", lambda *a, **k: fits.append(a) or fit(*a, **k)
+    )
+
+    def policy(key):
+        traced = handlers.trace(handlers.seed(birl.numpyro_model, key))
+        return traced.get_trace(world.demos, mdp, residual=residual)["policy"]["value"]
+
+    with jax.enable_x64(True):
+        for wrapped in (policy, lambda key: policy(key)):
+            assert jax.eval_shape(wrapped, jax.random.PRNGKey(0)).shape == (9, 5)
+    assert len(fits) == 1
