@@ -5,15 +5,18 @@ from bayes_irl.data.demonstrations import Demonstrations
 from bayes_irl.data.features import indicator_features
 from bayes_irl.errors import FitWarning, InputError, SolveError
 from bayes_irl.front.choices import fit_choices, fit_comparisons
-from bayes_irl.front.fit import condition_on_policy, fit, numpyro_model
+from bayes_irl.front.extending import from_numpyro, numpyro_model
+from bayes_irl.front.fit import condition_on_policy, fit
 from bayes_irl.front.loading import load
 from bayes_irl.front.mdp import MDP
+from bayes_irl.front.model_file import read_model
 from bayes_irl.front.policy import fit_policy, least_squares_reward
 from bayes_irl.front.posterior import Posterior
 from bayes_irl.front.pro_rl import pro_rl
 from bayes_irl.io.features import read_features
 from bayes_irl.io.readers import read_demonstrations
-from bayes_irl.model.priors import Residual
+from bayes_irl.model.terms.noise import Residual
+from bayes_irl.model.terms.random_effects import RandomEffects
 from bayes_irl.spaces.basis.space import ContinuousMDP
 
 __all__ = [
@@ -23,6 +26,7 @@ __all__ = [
     "FitWarning",
     "InputError",
     "Posterior",
+    "RandomEffects",
     "Residual",
     "SolveError",
     "condition_on_policy",
@@ -31,6 +35,7 @@ __all__ = [
     "fit_choices",
     "fit_comparisons",
     "fit_policy",
+    "from_numpyro",
     "indicator_features",
     "least_squares_reward",
     "load",
@@ -38,4 +43,5 @@ __all__ = [
     "pro_rl",
     "read_demonstrations",
     "read_features",
+    "read_model",
 ]

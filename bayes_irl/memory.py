@@ -21,7 +21,7 @@ def require_memory(values: float, what: str, remedy: str) -> None:
     needed, free = 8 * values, min([psutil.virtual_memory().available, *_room_in_cgroups()])
     if needed > free:
         raise InputError(
-            f"{what} would need about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB "
+            f"{what} would need about {needed / 1e9:,.2f} GB of memory, and {free / 1e9:,.2f} GB "
             f"is free. {remedy}"
         )
 

@@ -53,8 +53,8 @@ BASELINE_SHARE = 3
 
 def held(posterior, problem, stand_ins):
     """Coverage and mean width (quantity, prob, 2). `stand_ins` maps quantities to their bands."""
-    fitted, available = posterior._fitted, problem.mdp.available
-    fitted.prepare(sorted(set(stand_ins.values())), PROBS)
+    fitted, available = posterior._fit, problem.mdp.available
+    fitted.find_bands(sorted(set(stand_ins.values())), PROBS)
     found = np.full((len(NAMES), len(PROBS), 2), np.nan)
     for name, stand_in in stand_ins.items():
         truth = problem.truth[name]
@@ -88,7 +88,7 @@ def replicate(scenario, seed, baselines=True):
             exact = problem.mdp.replace(transitions=problem.mdp.transitions)
             bare = birl.fit(problem.demos, exact, problem.features, residual=None, **quiet)
             found[2] = held(bare, problem, itself | {"least_squares_reward": "reward"})
-    return found, posterior._fitted.result.converged
+    return found, posterior._fit.converged
 
 
 def cell(figures):

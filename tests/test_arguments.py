@@ -17,7 +17,6 @@ from beartype.door import is_bearable
 import bayes_irl as birl
 from bayes_irl.data.checking import RULES, argument_types
 from bayes_irl.data.log import Log
-from bayes_irl.front.continuous import ContinuousPosterior
 from bayes_irl.results.report import page
 
 NAMED = [getattr(module, name) for module in (birl, birl.datasets) for name in module.__all__]
@@ -33,14 +32,16 @@ WRONG = {
 
 def is_ours(thing):
     is_error = isinstance(thing, type) and issubclass(thing, Exception)
-    return str(getattr(thing, "__module__", "")).startswith("bayes_irl.") and not is_error
+    # Users subclass `RandomEffects`, and never call it.
+    is_called = callable(thing) and not is_error and thing is not birl.RandomEffects
+    return is_called and str(getattr(thing, "__module__", "")).startswith("bayes_irl.")
 
 
 def public_calls():
     """Each named function and constructor, and each method of what any of them returns."""
     calls = {each.__name__: (each, each) for each in NAMED if is_ours(each)}
     # A Log is the package's own encoding, which users never handle.
-    waiting, seen = [*filter(is_ours, NAMED), ContinuousPosterior], {Log}
+    waiting, seen = [*filter(is_ours, NAMED)], {Log}
     while waiting:
         if (thing := waiting.pop()) in seen:
             continue

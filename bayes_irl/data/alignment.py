@@ -1,19 +1,22 @@
 """Putting a value for each state and action, labelled or not, in the problem's own order."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pandas as pd
 
+from bayes_irl.data.arguments import real_array
 from bayes_irl.data.labels import as_index, listing, locate, match, nearest, show
 from bayes_irl.data.table import header_key
-from bayes_irl.data.transitions import real_array
 from bayes_irl.errors import InputError
+
+if TYPE_CHECKING:
+    from xarray import DataArray
 
 
 def align(
-    value: Any, states: pd.Index, actions: pd.Index, name: str, spare_labels: bool = False
+    value: object, states: pd.Index, actions: pd.Index, name: str, spare_labels: bool = False
 ) -> np.ndarray:
     """A new (S, A) array, with NaN for the pairs that a labelled `value` leaves out.
 
@@ -21,7 +24,7 @@ def align(
     """
     shape = (len(states), len(actions))
     if hasattr(value, "dims") and hasattr(value, "to_series"):
-        value = _from_xarray(value)
+        value = _from_xarray(cast("DataArray", value))
     if isinstance(value, Mapping):
         value = pd.Series(value)
     if isinstance(value, pd.Series) and states.nlevels + actions.nlevels > 2:
@@ -34,10 +37,10 @@ def align(
         return match(labels, known) if spare_labels else locate(labels, known, kind, name)
 
     if isinstance(value, pd.DataFrame):
-        if _is_named(value.index, "action") or _is_named(value.columns, "state"):
-            value = value.T
-        rows = find(value.index, states, "state")[:, None]
-        columns = find(value.columns, actions, "action")[None, :]
+        is_turned = _is_named(value.index, "action") or _is_named(value.columns, "state")
+        value = table = value.T if is_turned else value
+        rows = find(table.index, states, "state")[:, None]
+        columns = find(table.columns, actions, "action")[None, :]
     elif value.index.nlevels == states.nlevels + actions.nlevels:
         levels = value.index.to_frame(index=False, allow_duplicates=True)
         if header_key(value.index.names[0]) == "action":
@@ -104,7 +107,7 @@ def _lists_actions(index: pd.Index, states: pd.Index, actions: pd.Index, name: s
     return bool(as_actions > as_states)
 
 
-def _from_xarray(value: Any) -> Any:
+def _from_xarray(value: "DataArray") -> np.ndarray | pd.Series | pd.DataFrame:
     if "action" in value.dims:
         value = value.transpose(..., "action")
     if not value.indexes:

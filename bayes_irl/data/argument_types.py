@@ -1,4 +1,4 @@
-"""The types of public arguments. `problem.checking.type_checked` holds calls to them."""
+"""The types of public arguments. `checking.type_checked` holds calls to them."""
 
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -36,6 +36,15 @@ class Distribution(Protocol):
 
 
 @runtime_checkable
+class Sampler(Protocol):
+    """NumPyro's `MCMC`."""
+
+    def get_samples(self, group_by_chain: bool) -> Mapping: ...
+
+    def get_extra_fields(self, group_by_chain: bool) -> Mapping: ...
+
+
+@runtime_checkable
 class Environment(Protocol):
     """From Gymnasium."""
 
@@ -62,8 +71,8 @@ class ReportSection(Protocol):
 
 
 @runtime_checkable
-class NamedArrays(Protocol):
-    """A posterior's `features`."""
+class NamedFeatures(Protocol):
+    """Features in the form that their space holds them, such as a posterior's."""
 
     @property
     def names(self) -> pd.Index: ...
@@ -91,10 +100,11 @@ type Flags = bool | Values
 type PolicyLike = Values | LabelledPolicy
 type Transitions = ArrayLike | sparse.sparray | sparse.spmatrix
 type States = Values | Frame
-type FeatureSet = Mapping | Frame | LabelledArray | NamedArrays
+type FeatureSet = Mapping | Frame | LabelledArray | NamedFeatures
 type Weights = Label | Mapping | ArrayLike
 type Numbers = float | Several
 type ByFeature = Mapping | pd.Series
+type CoefficientPrior = Distribution | Mapping
 type Regularizer = Sequence[Callable]
 type Duration = float | str | timedelta | np.timedelta64 | pd.offsets.BaseOffset
 type Seed = int | np.random.Generator | np.random.SeedSequence | list[int] | None
@@ -128,6 +138,7 @@ WORDS: dict[object, str] = {
     Seed: "a whole number",
     Frame: "a data frame (pandas, Polars, Arrow, DuckDB or Dask)",
     Distribution: "a NumPyro distribution",
+    Sampler: "a NumPyro MCMC",
     Environment: "a Gymnasium environment",
     MinariDataset: "a Minari data set",
     LabelledPolicy: "a fitted policy",

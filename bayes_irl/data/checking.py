@@ -1,7 +1,7 @@
 """One decorator that holds each public call to its signature."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import cache, wraps
 from numbers import Integral, Real
@@ -32,9 +32,11 @@ SCALARS = {int: Annotated[Integral, NO_FLAG], float: Annotated[Real, NO_FLAG], b
 RULES = BeartypeConf(hint_overrides=FrozenDict(SCALARS), is_random=False)
 
 CLASS_WORDS = {
-    "DecisionProblem": "an MDP",
-    "Examining": "a Posterior",
+    "TabularSpace": "an MDP",
+    "Labelled": "an MDP",
+    "MDP": "an MDP",
     "Demonstrations": "Demonstrations",
+    "RandomEffects": "an instance of your subclass of RandomEffects",
 }
 REMEDIES = {
     "demos": "Wrap a table with `Demonstrations(frame, state=..., action=...)`, or use "
@@ -140,7 +142,9 @@ def _fault(
 def _words(hint: object) -> Iterator[str]:
     """Each kind of value that `hint` allows."""
     origin = get_origin(hint)
-    if (key := origin or hint) in WORDS:
+    if origin is Sequence:
+        yield f"a list in which each item is {next(_words(get_args(hint)[0]))}"
+    elif (key := origin or hint) in WORDS:
         yield WORDS[key]
     elif isinstance(hint, TypeAliasType):
         yield from _words(hint.__value__)

@@ -1,13 +1,13 @@
 """One-shot choices and pairwise comparisons, as decision problems with a discount of 0."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayes_irl.data.argument_types import Columns
+from bayes_irl.data.argument_types import Column, Columns, Frame, Label
 from bayes_irl.data.cells import holds_numbers
 from bayes_irl.data.demonstrations import Demonstrations
 from bayes_irl.data.features import indicator_features
@@ -25,7 +25,7 @@ class OneShot(NamedTuple):
     actions: pd.Index
     available: np.ndarray
     counts: np.ndarray
-    features: dict[Any, np.ndarray]
+    features: dict[Hashable, np.ndarray]
 
     def transitions(self) -> sparse.csr_array:
         """Each state leads to itself, which a discount of 0 makes irrelevant."""
@@ -42,10 +42,10 @@ class OneShot(NamedTuple):
 def choice_table(
     table: InputTable,
     occasion: Columns,
-    alternative: Any,
-    chosen: Any,
+    alternative: Column,
+    chosen: Column,
     features: Columns,
-    base: Any,
+    base: Mapping | Label | None,
 ) -> OneShot:
     """Occasions are the states and alternatives the actions."""
     if not len(table):
@@ -59,7 +59,7 @@ def choice_table(
     pair = state * shape[1] + action
     table.refuse(pd.Index(pair).duplicated(), offered, "Its occasion lists it twice. Remove one.")
 
-    def spread(values: Any) -> np.ndarray:
+    def spread(values: np.ndarray | None) -> np.ndarray:
         return np.bincount(pair, values, shape[0] * shape[1]).reshape(shape)
 
     flags = table.column(chosen, "chosen")
@@ -81,12 +81,12 @@ def choice_table(
 
 def comparison_table(
     table: InputTable,
-    first: Any,
-    second: Any,
-    wins: Any,
-    winner: Any,
-    items: Any,
-    base: Any,
+    first: Column,
+    second: Column,
+    wins: Columns | None,
+    winner: Column | None,
+    items: Frame | None,
+    base: Mapping | Label | None,
     advantage: Hashable,
 ) -> OneShot:
     """Pairs of items are the states, and the actions are "first" and "second"."""
@@ -115,6 +115,7 @@ def comparison_table(
     keys, state = np.unique(np.column_stack([pairs, kind]), axis=0, return_inverse=True)
     pairs = keys[:, :2]
     counts = np.column_stack([np.bincount(state, side) for side in outcomes.T])
+    traits: Mapping
     if items is None:
         check_size(pairs.size * len(names), "array entries", table.source, "Give `features`.")
         traits = indicator_features(names.to_numpy(), base)
@@ -135,7 +136,7 @@ def _advantage(table: InputTable, advantage: Hashable) -> np.ndarray | None:
     """How much of the advantage each row's first item has, or None where there is none."""
     if isinstance(advantage, bool | np.bool_):
         return np.ones(len(table)) if advantage else None
-    if not (isinstance(advantage, Hashable) and table.has(advantage)):
+    if not table.has(advantage):
         raise InputError(
             f"`advantage` must be True, False or one of the columns "
             f"{listing(table.frame.columns, 30)}, but it is {advantage!r}."
@@ -144,7 +145,11 @@ def _advantage(table: InputTable, advantage: Hashable) -> np.ndarray | None:
 
 
 def _outcomes(
-    table: InputTable, pairs: np.ndarray, names: pd.Index, wins: Any, winner: Any
+    table: InputTable,
+    pairs: np.ndarray,
+    names: pd.Index,
+    wins: Columns | None,
+    winner: Column | None,
 ) -> np.ndarray:
     """The wins of each row's first and second item, (n, 2)."""
     if wins is not None and (winner is not None or len(as_list(wins)) != 2):
@@ -161,7 +166,9 @@ def _outcomes(
     return won.astype(float)
 
 
-def _item_features(table: InputTable, names: pd.Index, base: Any) -> dict[Any, np.ndarray]:
+def _item_features(
+    table: InputTable, names: pd.Index, base: Mapping | Label | None
+) -> dict[Hashable, np.ndarray]:
     listed = table.columns("item", "features")[0] if table.has("item") else table.frame.index
     listed = as_index(listed)
     if not listed.is_unique:
@@ -173,15 +180,18 @@ def _item_features(table: InputTable, names: pd.Index, base: Any) -> dict[Any, n
 
 
 def _feature_columns(
-    table: InputTable, names: list[Any], base: Any, alternative: Any = None
-) -> dict[Any, np.ndarray]:
+    table: InputTable,
+    names: list[Hashable],
+    base: Mapping | Label | None,
+    alternative: Column | None = None,
+) -> dict[Hashable, np.ndarray]:
     """A value for each row: numeric columns as they are, and indicators for the others."""
     if not names:
         raise InputError(f"`features` must name some of {listing(table.frame.columns, 30)}.")
     bases = {} if base is None else base if isinstance(base, Mapping) else {alternative: base}
     if bases.keys() - set(names):
         raise InputError(f"base must map some of the columns {listing(names)} to a category.")
-    features: dict[Any, np.ndarray] = {}
+    features: dict[Hashable, np.ndarray] = {}
     for name in names:
         column = table.column(name, "features")
         if not holds_numbers(column) or name == alternative or name in bases:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,27 @@ from bayes_irl.data.log import Log, LogColumns, encode
 from bayes_irl.data.log_frame import frame_columns, log_frame
 from bayes_irl.data.table import InputTable, is_lazy
 from bayes_irl.errors import InputError, warn
-from bayes_irl.spaces.tabular.space import TabularSpace
+
+
+@runtime_checkable
+class Labelled(Protocol):
+    """What counting a log needs of an MDP."""
+
+    states: pd.Index
+    actions: pd.Index
+    n_states: int
+    n_actions: int
+    available: np.ndarray
+    is_terminal: np.ndarray
+    has_extra_end: bool
+    discount: float
+    transitions: sparse.csr_array
+
+    @property
+    def uncertainty(self) -> object: ...
+
+    def describe_pair(self, pair: int) -> str: ...
+
 
 _SET_BY_MINARI = ("frame", "state", "action", "episode", "step", "terminated")
 type MinariKeywords = Annotated[Any, KeywordsOf(Demonstrations, but=_SET_BY_MINARI)]
@@ -53,7 +73,7 @@ class Demonstrations:
         state: Columns = "state",
         action: Columns = "action",
         episode: Columns | None = None,
-        step: Columns | None = None,
+        step: Column | None = None,
         next_state: Columns | None = None,
         count: Column | None = None,
         *,
@@ -144,7 +164,7 @@ class Demonstrations:
         }
         return facts_html("Demonstrations", facts)
 
-    def counts(self, mdp: TabularSpace) -> np.ndarray:
+    def counts(self, mdp: Labelled) -> np.ndarray:
         """How often each action was chosen in each state, (S, A), checked against `mdp`."""
         log, weights = self._log, self._weights()
         pair, next_state = self.check_choices(mdp.states, mdp.actions, mdp.available)
@@ -223,7 +243,7 @@ class Demonstrations:
         shape = (len(states) * len(actions), len(states) + 1)
         return sparse.csr_array((self._log.count[rows], entries), shape=shape)
 
-    def initial_counts(self, mdp: TabularSpace) -> np.ndarray | None:
+    def initial_counts(self, mdp: Labelled) -> np.ndarray | None:
         """How many episodes start in each state, (S,), or None if the log has no steps."""
         log, state = self._log, self._positions(mdp.states, mdp.actions)[0]
         if log.step is None:
@@ -241,7 +261,7 @@ class Demonstrations:
         )
 
     @property
-    def columns(self) -> dict[str, Any]:
+    def columns(self) -> dict[str, str | list[str]]:
         """The columns of `to_frame()`: `Demonstrations(d.to_frame(), **d.columns)` rebuilds `d`."""
         return frame_columns(self._log)
 
@@ -260,7 +280,7 @@ class Demonstrations:
         rng = random_generator(seed)
         episodes = np.unique(log.episode[weights > 0]) if log.episode is not None else np.arange(0)
         units, unit = (len(episodes), "episodes") if len(episodes) > 1 else (len(self), "choices")
-        if not (isinstance(k, int | np.integer) and 2 <= k <= units):
+        if not 2 <= k <= units:
             raise InputError(f"The number of folds must be from 2 to the {units} {unit}, not {k}.")
         if log.episode is not None and unit == "episodes":
             fold_of = np.zeros(log.episode.max() + 1, dtype=int)
@@ -326,12 +346,3 @@ class Demonstrations:
                 "terminal. If an episode ends there, name the columns `episode` and `step`. "
                 "Otherwise fill it in, or remove the row."
             )
-
-
-def require_demonstrations(demos: Any) -> Demonstrations:
-    if not isinstance(demos, Demonstrations):
-        raise InputError(
-            f"`demos` must be Demonstrations, not {type(demos).__name__}. Wrap a table with "
-            "`Demonstrations(frame, state=..., action=...)`, or use `read_demonstrations(path)`."
-        )
-    return demos

@@ -1,14 +1,19 @@
 """Gymnasium environments and Minari data sets."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from bayes_irl.data.argument_types import Environment
 from bayes_irl.errors import InputError
+
+if TYPE_CHECKING:
+    from gymnasium import Wrapper
+    from minari import MinariDataset
 
 # Wrappers whose `step` only watches, pays other rewards, or cuts episodes short. `Autoreset` acts
 # between episodes.
@@ -17,9 +22,9 @@ PASSIVE |= {"RewardWrapper", "NormalizeReward", "RecordEpisodeStatistics", "Data
 PASSIVE |= {"RecordVideo", "RenderCollection", "HumanRendering"}
 
 
-def gymnasium_dynamics(env: Any) -> tuple[dict[str, Any], bool]:
+def gymnasium_dynamics(wrapped: Environment) -> tuple[dict, bool]:
     """The MDP arguments that describe a tabular environment, and whether a state was added."""
-    env = _unwrap(env)
+    env = _unwrap(wrapped)
     if not hasattr(env, "P") or getattr(env, "fickle_passenger", False):
         raise InputError(
             "env must be a Gymnasium environment whose table `P` holds all its dynamics, such as "
@@ -67,7 +72,10 @@ def gymnasium_dynamics(env: Any) -> tuple[dict[str, Any], bool]:
 
 
 def _unwrap(env: Any) -> Any:
-    """The innermost environment, if every wrapper leaves its table of moves true."""
+    """The innermost environment, if every wrapper leaves its table of moves true.
+
+    No class in Gymnasium declares that table.
+    """
     while env is not getattr(env, "unwrapped", env):
         if not _keeps_moves(env):
             raise InputError(
@@ -79,7 +87,7 @@ def _unwrap(env: Any) -> Any:
     return env
 
 
-def _keeps_moves(wrapper: Any) -> bool:
+def _keeps_moves(wrapper: "Wrapper") -> bool:
     """Whether the wrapper's spaces are the inner ones, and its steps are known to pass through."""
     spaces = ("observation_space", "action_space")
     if any(getattr(wrapper, name) != getattr(wrapper.env, name) for name in spaces):
@@ -88,7 +96,7 @@ def _keeps_moves(wrapper: Any) -> bool:
     return owner.__module__.split(".")[0] in ("gymnasium", "minari") and owner.__name__ in PASSIVE
 
 
-def minari_frame(dataset: Any) -> tuple[pd.DataFrame, list[str]]:
+def minari_frame(dataset: "MinariDataset | str") -> tuple[pd.DataFrame, list[str]]:
     """A row for each observation of a data set, and the names of its state columns."""
     if isinstance(dataset, str):
         try:
@@ -119,7 +127,7 @@ def minari_frame(dataset: Any) -> tuple[pd.DataFrame, list[str]]:
     return pd.concat(frames, ignore_index=True), list(state)
 
 
-def _observation_columns(observations: Any, name: str) -> dict[str, Any]:
+def _observation_columns(observations: object, name: str) -> dict[str, np.ndarray]:
     if isinstance(observations, Mapping | tuple):
         parts = (
             observations.items() if isinstance(observations, Mapping) else enumerate(observations)

@@ -3,11 +3,10 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from datetime import date
 from itertools import islice
 from numbers import Real
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,19 +20,19 @@ PLAIN_NUMBER = r"-?(?:0|[1-9]\d{0,30})(?:[.,]\d+)?"
 SHORT_CODE = "[A-Za-z]{1,2}"
 
 
-def show(label: Any) -> str:
+def show(label: object) -> str:
     if isinstance(label, tuple):
         return f"({', '.join(map(show, label))})"
     text = repr(label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label)
     return text if len(text) <= 80 else text[:77] + "..."
 
 
-def listing(labels: Iterable[Any], most: int = 8) -> str:
+def listing(labels: Iterable[object], most: int = 8) -> str:
     first = list(islice(labels, most + 1))
     return ", ".join(map(show, first[:most])) + (", ..." if len(first) > most else "")
 
 
-def loose(label: Any) -> Any:
+def loose(label: Hashable) -> Hashable:
     """What is left of a label without letter case and width, stray spaces and a number's type."""
     if isinstance(label, tuple):
         return tuple(map(loose, label))
@@ -47,7 +46,7 @@ def loose(label: Any) -> Any:
     return {"true": True, "false": False}.get(text, text)
 
 
-def as_index(labels: Any) -> pd.Index:
+def as_index(labels: Iterable) -> pd.Index:
     """An index of plain type: a MultiIndex for a frame or for tuples of one length."""
     if isinstance(labels, pd.DataFrame):
         labels = pd.MultiIndex.from_frame(labels)
@@ -70,7 +69,7 @@ def as_index(labels: Any) -> pd.Index:
     return index
 
 
-def distinct_labels(labels: Any, name: str, size: int | None = None) -> pd.Index:
+def distinct_labels(labels: object, name: str, size: int | None = None) -> pd.Index:
     """Validate the argument `states` or `actions`. None stands for 0, 1, ..."""
     if labels is None and size is not None:
         return pd.RangeIndex(size)
@@ -146,14 +145,14 @@ def match(wanted: pd.Index, known: pd.Index) -> np.ndarray:
         positions = np.full(len(wanted), -1)
     missed = np.flatnonzero(positions < 0)
     if len(missed):
-        by_spelling: dict[Any, int] = {}
+        by_spelling: dict[Hashable, int] = {}
         for position, key in enumerate(map(loose, known)):
             by_spelling[key] = -1 if key in by_spelling else position
         positions[missed] = [by_spelling.get(loose(label), -1) for label in wanted[missed]]
     return positions
 
 
-def nearest(label: Any, known: Sequence[Any] | pd.Index) -> str:
+def nearest(label: object, known: Iterable) -> str:
     """The valid labels most like `label`, for a message."""
     index = as_index(known)
     if isinstance(label, Real) and index.dtype.kind in "iuf":
@@ -163,7 +162,7 @@ def nearest(label: Any, known: Sequence[Any] | pd.Index) -> str:
     return listing(by_text[text] for text in close)
 
 
-def unknown_label(label: Any, known: pd.Index, kind: str, where: str) -> InputError:
+def unknown_label(label: object, known: pd.Index, kind: str, where: str) -> InputError:
     return InputError(
         f"{where}: unknown {kind} {show(label)}. The nearest valid ones are "
         f"{nearest(label, known)}. Correct it"
@@ -206,7 +205,7 @@ def merge_spellings(labels: pd.Index, uses: np.ndarray, kind: str, remedy: str =
                 f"The {kind} {show(rare)} occurs only once, and is much like {show(common)}. It is "
                 f"read as another {kind}: correct it if it is a slip."
             )
-    kept: dict[Any, int] = {}
+    kept: dict[Hashable, int] = {}
     merged = []
     for position in np.argsort(-uses, kind="stable"):
         key = loose(labels[position])

@@ -1,14 +1,15 @@
 """Reducing a lazy frame to counts in its own engine, so that the log need not fit in memory."""
 
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
-from typing import Any
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
 
+from bayes_irl.data.argument_types import Duration, Frame
 from bayes_irl.data.binning import bin_edges, check_bins, outside_bins
 from bayes_irl.data.labels import show
 from bayes_irl.data.lazy_cells import LazyCells
@@ -20,7 +21,7 @@ from bayes_irl.errors import InputError
 
 
 def reduce_lazily(
-    frame: Any,
+    frame: Frame,
     columns: LogColumns,
     source: str,
     headers: list[str] | None = None,
@@ -34,7 +35,7 @@ def reduce_lazily(
     numbers = [*names["count"], *(short for shorts in binned.values() for short in shorts)]
     log, clock = cells.with_steps(cells.with_values(log, numbers))
     log = cells.with_episodes(log)
-    _fit_bins(log, binned, columns.bins)
+    _fit_bins(log, binned, columns.bins or {})
     is_close = _closeness(log, clock, columns.step_size) if names["step"] else None
     mark = partial(_mark, names=names, is_close=is_close)
     log = cells.with_blank_actions(log, mark)
@@ -66,7 +67,7 @@ def reduce_lazily(
     return merged.with_equal_rows_merged()
 
 
-def _binned(log: LazyLog, columns: LogColumns) -> dict[Any, list[str]]:
+def _binned(log: LazyLog, columns: LogColumns) -> dict[Hashable, list[str]]:
     """For each key of `bins`, its columns: the state's, and the next state's if there is one."""
     state, now, later = as_list(columns.state), log.names["state"], log.names["next_state"]
     if later:
@@ -75,7 +76,7 @@ def _binned(log: LazyLog, columns: LogColumns) -> dict[Any, list[str]]:
     return {name: [now[part], *later[part : part + 1]] for name, part in parts.items()}
 
 
-def _fit_bins(log: LazyLog, binned: dict[Any, list[str]], bins: Any) -> None:
+def _fit_bins(log: LazyLog, binned: dict[Hashable, list[str]], bins: Mapping) -> None:
     for name, shorts in binned.items():
         ends = [nw.col(*shorts).min().name.suffix("<"), nw.col(*shorts).max().name.suffix(">")]
         found = log.run(lambda frame, ends=ends: frame.select(ends)).astype(float)  # type: ignore[misc]
@@ -91,7 +92,7 @@ def _fit_bins(log: LazyLog, binned: dict[Any, list[str]], bins: Any) -> None:
         log.edges |= dict.fromkeys(shorts, edges)
 
 
-def _closeness(log: LazyLog, clock: Clock | None, step_size: Any) -> Any:
+def _closeness(log: LazyLog, clock: Clock | None, step_size: Duration | None) -> nw.Expr:
     """The expression for whether the step `after` follows a row's own directly."""
     step, is_numeric = nw.col("step0"), log.dtype("step0").is_numeric()
 
@@ -100,7 +101,10 @@ def _closeness(log: LazyLog, clock: Clock | None, step_size: Any) -> Any:
         found = log.run(lambda frame: frame.select(**ends)).astype(float)
         return found["low"].min(), found["high"].max()
 
-    if clock is None:
+    if log.dtype("step0") == nw.Duration:
+        # DuckDB 1 takes "1 day 4 hours" less "21 hours" for over a day. It subtracts dates rightly.
+        clock = Clock(has_dates=True, time=lambda steps: nw.lit(datetime(2000, 1, 1)) + steps)
+    elif clock is None:
         is_whole = log.dtype("step0").is_integer()
         clock = numeric_clock(span, is_whole) if is_numeric else Clock(has_dates=True)
     elapsed, shortest = clock.time(nw.col("after")) - clock.time(step), 0.0
@@ -115,7 +119,9 @@ def _closeness(log: LazyLog, clock: Clock | None, step_size: Any) -> Any:
     return elapsed < (longest if is_numeric else timedelta(seconds=longest))
 
 
-def _mark(frame: Any, names: dict[str, list[str]], is_close: Any) -> Any:
+def _mark(
+    frame: nw.LazyFrame, names: dict[str, list[str]], is_close: nw.Expr | None
+) -> nw.LazyFrame:
     """Add each row's weight, next state and `fault` (0 for none; see `_refuse_faults`)."""
     weight = nw.col("count0").cast(nw.Float64) if names["count"] else nw.lit(1.0)
     keys = [nw.col(name).is_null() for name in names["episode"] + names["step"] + names["state"]]
@@ -125,7 +131,7 @@ def _mark(frame: Any, names: dict[str, list[str]], is_close: Any) -> Any:
     faults.append(weight.is_null() | (weight < 0) | (weight == np.inf))
     frame = _with_flags(frame, bool(names["terminated"]))
     faults.append(nw.col("unflagged"))
-    if names["step"]:
+    if is_close is not None:
         inferred = [] if names["next_state"] else names["state"]
         shifts = {"before": ("step0", 1), "after": ("step0", -1)}
         shifts |= {f"next_{name}": (name, -1) for name in inferred}
@@ -146,7 +152,7 @@ def _mark(frame: Any, names: dict[str, list[str]], is_close: Any) -> Any:
     return frame.with_columns(fault=nw.sum_horizontal(flags))
 
 
-def _with_flags(frame: Any, is_flagged: bool) -> Any:
+def _with_flags(frame: nw.LazyFrame, is_flagged: bool) -> nw.LazyFrame:
     """Add `ended`, and `unflagged` for a row whose flag is neither true nor false."""
     if not is_flagged:
         return frame.with_columns(ended=nw.lit(False), unflagged=nw.lit(False))
@@ -158,13 +164,13 @@ def _with_flags(frame: Any, is_flagged: bool) -> Any:
     )
 
 
-def _close_episodes(frame: Any, episode: list[str]) -> Any:
+def _close_episodes(frame: nw.LazyFrame, episode: list[str]) -> nw.LazyFrame:
     """Treat flagged ends as `encode` does, and add `goes_on` for a named episode that outlasts one.
 
     Afterwards `is_followed` holds only where the next row shows where the move led.
     """
 
-    def holds(name: str) -> Any:
+    def holds(name: str) -> nw.Expr:
         return nw.col(name).fill_null(False)
 
     frame = frame.with_columns(blank=nw.col("action0").is_null())
@@ -181,7 +187,7 @@ def _close_episodes(frame: Any, episode: list[str]) -> Any:
     )
 
 
-def _count(marked: Any, names: dict[str, list[str]]) -> Any:
+def _count(marked: nw.LazyFrame, names: dict[str, list[str]]) -> nw.LazyFrame:
     later = [f"next_{name}" for name in names["state"] if names["step"] or names["next_state"]]
     keys = [*names["state"], *names["action"], *later, "fault", *["is_first"] * len(names["step"])]
     return marked.group_by([*keys, "ended"]).agg(nw.col("weight").sum(), rows=nw.len())
@@ -210,7 +216,7 @@ def _refuse_faults(log: LazyLog, counted: pd.DataFrame, mark: Query) -> None:
 def _count_episodes(log: LazyLog) -> int:
     episode = log.names["episode"]
 
-    def query(frame: Any) -> Any:
+    def query(frame: nw.LazyFrame) -> nw.LazyFrame:
         flagged = frame.with_columns(blanks=nw.col("action0").is_null().cast(nw.Int64))
         by_episode = flagged.group_by(episode).agg(nw.col("blanks").sum())
         return by_episode.select(nw.col("blanks").max(), episodes=nw.len())

@@ -10,10 +10,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from bayes_irl.data.argument_types import Frame
 from bayes_irl.data.log import LogColumns, no_choices
 from bayes_irl.data.table import find_column, is_dask
 
-type Query = Callable[[Any], Any]
+# Each of Dask's partitions is eager, but a query uses only what a lazy frame also has.
+type Query = Callable[[nw.LazyFrame], nw.LazyFrame]
 
 ROWS_PER_PART = 6_000_000
 
@@ -25,10 +27,10 @@ class LazyLog:
     """
 
     def __init__(
-        self, frame: Any, columns: LogColumns, source: str, headers: list[str] | None = None
+        self, frame: Frame, columns: LogColumns, source: str, headers: list[str] | None = None
     ) -> None:
         self.source = source
-        self.native = frame
+        self.native: Any = frame  # Polars, DuckDB or Dask, each used through its own methods
         own = self._sample.collect_schema().names()
         headers = headers or own
         self.names: dict[str, list[str]] = {}
@@ -41,7 +43,7 @@ class LazyLog:
         self.edges: dict[str, np.ndarray] = {}
 
     @property
-    def _sample(self) -> Any:
+    def _sample(self) -> nw.LazyFrame:
         return nw.from_native(self.native._meta if is_dask(self.native) else self.native)
 
     def dtype(self, short: str) -> nw.dtypes.DType:
@@ -87,7 +89,7 @@ class LazyLog:
         log.original = {f"cell_{short}": name} | self.original | {short: new}
         return log
 
-    def _beside(self, bayes_irl_lookup: pa.Table) -> Any:
+    def _beside(self, bayes_irl_lookup: pa.Table) -> nw.LazyFrame:
         """A table in the frame's engine. DuckDB joins only within a connection."""
         if (engine := self._sample.implementation).is_duckdb():
             return nw.from_native(self.native.query("_", "FROM bayes_irl_lookup"))
@@ -109,7 +111,7 @@ class LazyLog:
             raise no_choices(self.source)
         return pd.concat(results, ignore_index=True)
 
-    def _parts(self, episode: list[str] | None) -> list[Any]:
+    def _parts(self, episode: list[str] | None) -> list[nw.LazyFrame]:
         """Polars holds an ordered window in memory, so it takes some episodes at a time."""
         if not (episode and self._sample.implementation.is_polars()):
             return [self._sample]
@@ -119,7 +121,9 @@ class LazyLog:
         share = polars.struct(episode).hash() % n_parts
         return [nw.from_native(self.native.filter(share == part)) for part in range(n_parts)]
 
-    def _run_dask(self, select: Query, query: Query, episode: list[str] | None) -> list[Any]:
+    def _run_dask(
+        self, select: Query, query: Query, episode: list[str] | None
+    ) -> list[pd.DataFrame | None]:
         """Dask has no ordered window, so whole episodes are first gathered into partitions."""
         import dask
 
@@ -146,7 +150,9 @@ def _on_partition(partition: pd.DataFrame, select: Query, query: Query) -> pd.Da
     return query(select(nw.from_native(exact))).to_native()
 
 
-def _select(frame: Any, original: dict[str, str], edges: dict[str, np.ndarray]) -> Any:
+def _select(
+    frame: nw.LazyFrame, original: dict[str, str], edges: dict[str, np.ndarray]
+) -> nw.LazyFrame:
     schema, columns = frame.collect_schema(), {}
     for short, name in original.items():
         column = nw.col(name)
@@ -165,7 +171,9 @@ def _select(frame: Any, original: dict[str, str], edges: dict[str, np.ndarray]) 
     return frame.select(**columns)
 
 
-def with_neighbours(frame: Any, episode: list[str], **shifts: tuple[str, int]) -> Any:
+def with_neighbours(
+    frame: nw.LazyFrame, episode: list[str], **shifts: tuple[str, int]
+) -> nw.LazyFrame:
     """Add columns that hold another row's value, each given as (column, rows back)."""
     if not frame.implementation.is_pandas():
         shifted = {new: nw.col(name).shift(rows) for new, (name, rows) in shifts.items()}

@@ -1,13 +1,13 @@
 """A log as arrays of codes, in an order that the order of the user's rows cannot change."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from bayes_irl.data.argument_types import Columns
+from bayes_irl.data.argument_types import Column, Columns, Duration
 from bayes_irl.data.binning import bin_columns, check_bins
 from bayes_irl.data.cells import is_marker
 from bayes_irl.data.labels import factorize, in_one_case, show
@@ -31,21 +31,12 @@ class LogColumns:
     state: Columns
     action: Columns
     episode: Columns
-    step: Any
+    step: Column | None
     next_state: Columns
-    count: Any
-    bins: Any
-    step_size: Any
-    terminated: Hashable = None
-
-    def __post_init__(self) -> None:
-        if isinstance(self.terminated, bool) or not isinstance(self.terminated, Hashable):
-            raise InputError(f"`terminated` names one column, not {show(self.terminated)}.")
-        if isinstance(self.step, list):
-            raise InputError(
-                f"`step` names one column, not {show(self.step)}. Join a year and a month as "
-                "100 * year + month, or a year and a quarter as 4 * year + quarter."
-            )
+    count: Column | None
+    bins: Mapping | None
+    step_size: Duration | None
+    terminated: Column | None = None
 
     def by_role(self) -> dict[str, list[Hashable]]:
         roles = ("episode", "step", "state", "action", "next_state", "count", "terminated")
@@ -75,7 +66,7 @@ class Log:
     starts: np.ndarray | None = None
     """In a log reduced to counts, how many of each row's choices open an episode."""
     reduced_episodes: int | None = None
-    state_name: Any = "state"
+    state_name: Hashable = "state"
     """What the user calls the state's column, if there is only one."""
 
     @property

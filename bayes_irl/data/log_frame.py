@@ -1,7 +1,5 @@
 """An encoded log as a pandas frame again, under the user's labels."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -10,7 +8,7 @@ from bayes_irl.data.log import Log
 FRAME_COLUMNS = ("episode", "step", "action", "count", "terminated")
 
 
-def frame_columns(log: Log) -> dict[str, Any]:
+def frame_columns(log: Log) -> dict[str, str | list[str]]:
     state = _part_names(log.states, "state")
     next_state = [f"next_{name}" for name in state]
     columns = {
@@ -27,7 +25,7 @@ def frame_columns(log: Log) -> dict[str, Any]:
 
 def log_frame(log: Log) -> pd.DataFrame:
     columns = frame_columns(log)
-    data: dict[str, Any] = {}
+    data: dict[str, object] = {}
     if log.episodes is not None:
         data["episode"] = log.episode if log.episodes.nlevels > 1 else log.episodes[log.episode]
     if log.step is not None:
@@ -54,7 +52,7 @@ def _part_names(labels: pd.Index, kind: str) -> list[str]:
     return [f"{kind}_{name}" if name.isdigit() or name in FRAME_COLUMNS else name for name in names]
 
 
-def _decode(labels: pd.Index, codes: np.ndarray) -> Any:
+def _decode(labels: pd.Index, codes: np.ndarray) -> pd.api.extensions.ExtensionArray:
     values = labels.array
     if labels.dtype.kind in "iub" and (codes < 0).any():
         values = pd.array(labels.to_numpy())

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from contextlib import suppress
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from bayes_irl.data.argument_types import Duration
 from bayes_irl.data.labels import show
 from bayes_irl.data.table import InputTable
 from bayes_irl.errors import InputError
@@ -19,10 +20,10 @@ SMALLEST_TIME = 10_000
 # A length of time as pandas or a stopwatch writes it: "2 days 03:00:00", "2 days", "51:00:00".
 DURATION = r"-?\d+ days?(?:,? \+?[\d:.]+)?|\d+:\d\d:[\d.]+"
 
-type Formula = Callable[[Any], Any]  # arithmetic that suits both an array and a lazy expression
+type Formula = Callable  # arithmetic that suits both an array and a lazy expression
 
 
-def _unchanged(steps: Any) -> Any:
+def _unchanged[Steps](steps: Steps) -> Steps:
     return steps
 
 
@@ -33,13 +34,13 @@ class Clock(NamedTuple):
     has_dates: bool = False
     time: Formula = _unchanged
 
-    def longest_step(self, step_size: Any, shortest: float) -> float:
+    def longest_step(self, step_size: Duration | None, shortest: float) -> float:
         """The time below which two rows are consecutive, given the `shortest` time between rows."""
         if step_size is None:
             return LONGEST_STEP * (1 if self.counts_in_ones else shortest)
+        number = float(step_size) if isinstance(step_size, Real) else None
         try:
-            is_number = isinstance(step_size, Real)
-            size = float(step_size) if is_number else pd.Timedelta(step_size).total_seconds()
+            size = pd.Timedelta(step_size).total_seconds() if number is None else number
         except ValueError:
             size = np.nan
         if not size > 0:
@@ -47,7 +48,7 @@ class Clock(NamedTuple):
                 "step_size must be a positive number, or a duration such as '7D' ('31D' for "
                 f"months), not {show(step_size)}."
             )
-        if not (is_number or self.has_dates):
+        if number is None and not self.has_dates:
             raise InputError(
                 f"step_size is the duration {show(step_size)}, but the steps are numbers. Give a "
                 "number in their unit."
@@ -65,7 +66,7 @@ def numeric_clock(span: Callable[[Formula], tuple[float, float]], is_whole: bool
     def year_and_part(parts: int, base: int) -> Clock | None:
         """2023.01 to 2023.12 count months, and 2023.1 to 2023.4 quarters."""
 
-        def digits(steps: Any) -> Any:
+        def digits(steps: np.ndarray) -> np.ndarray:
             return (steps * base + 0.5) // 1
 
         is_exact = within(lambda steps: steps * base - digits(steps), -0.02, 0.02)
@@ -88,7 +89,7 @@ def numeric_clock(span: Callable[[Formula], tuple[float, float]], is_whole: bool
     return Clock(counts_in_ones=first < SMALLEST_TIME)
 
 
-def _day_number(dates: Any) -> Any:
+def _day_number(dates: np.ndarray) -> np.ndarray:
     """Days from YYYYMMDD. A year that starts in March ends with its leap day."""
     months = 12 * (dates // 10_000) + dates // 100 % 100 - 3
     year, month = months // 12, months % 12

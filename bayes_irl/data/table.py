@@ -1,32 +1,30 @@
 """A user's table, with its columns found by name and its faults reported by row."""
 
-import os
 import re
 import unicodedata
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
 
-from bayes_irl.data.argument_types import Columns
+from bayes_irl.data.argument_types import Array, Columns, Frame
 from bayes_irl.data.cells import CellReader, tidy
 from bayes_irl.data.labels import factorize, listing, match, show, unknown_label
 from bayes_irl.data.limits import check_size
 from bayes_irl.errors import InputError
 
 
-def as_list(columns: Any) -> list[Any]:
+def as_list(columns: Columns | None) -> list:
     if columns is None:
         return []
     return list(columns) if isinstance(columns, list | tuple | pd.Index) else [columns]
 
 
-def header_key(name: Any) -> str:
+def header_key(name: object) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", str(name))).casefold()
 
 
-def find_column(columns: Sequence[Any], name: Any, argument: str, source: str) -> Any:
+def find_column[Name](columns: Sequence[Name], name: Hashable, argument: str, source: str) -> Name:
     """The column called `name`, give or take letter case, spaces and underscores."""
     found = [column for column in columns if column == name] or [
         column for column in columns if header_key(column) == header_key(name)
@@ -41,11 +39,11 @@ def find_column(columns: Sequence[Any], name: Any, argument: str, source: str) -
     return found[0]
 
 
-def is_dask(frame: Any) -> bool:
+def is_dask(frame: object) -> bool:
     return hasattr(type(frame), "to_delayed") and hasattr(type(frame), "columns")
 
 
-def is_lazy(frame: Any) -> bool:
+def is_lazy(frame: object) -> bool:
     if isinstance(frame, pd.DataFrame):
         return False
     import narwhals
@@ -55,20 +53,18 @@ def is_lazy(frame: Any) -> bool:
     )
 
 
-def to_pandas(frame: Any, source: str) -> pd.DataFrame:
+def to_pandas(frame: Frame, source: str) -> pd.DataFrame:
     if isinstance(frame, pd.DataFrame):
         return frame
     if is_dask(frame):
-        return frame.compute()
+        return frame.compute()  # type: ignore[attr-defined]
     import narwhals
 
     wrapped = narwhals.from_native(frame, pass_through=True)
     if not isinstance(wrapped, narwhals.DataFrame | narwhals.LazyFrame):
-        is_path = isinstance(frame, str | os.PathLike)
-        remedy = "Read a file with read_demonstrations." if is_path else "Use pandas.DataFrame."
         raise InputError(
             f"{source} must be a data frame (pandas, Polars, Arrow, DuckDB or Dask), not "
-            f"{type(frame).__name__}. {remedy}"
+            f"{type(frame).__name__}. Use pandas.DataFrame."
         )
     loaded = wrapped.collect() if isinstance(wrapped, narwhals.LazyFrame) else wrapped
     # Whole numbers stay exact even where a column has blanks.
@@ -86,7 +82,7 @@ class InputTable:
     `decimal` mark in the frame's `attrs`.
     """
 
-    def __init__(self, frame: Any, name: str, numbered: bool = True) -> None:
+    def __init__(self, frame: Frame, name: str, numbered: bool = True) -> None:
         self._numbered = numbered
         self.frame = to_pandas(frame, name)
         self.source: str = self.frame.attrs.get("source", name)
@@ -98,13 +94,13 @@ class InputTable:
     def __len__(self) -> int:
         return len(self.frame)
 
-    def where(self, position: Any) -> str:
+    def where(self, position: int | np.integer) -> str:
         return self.source + f", row {show(self.frame.index[position])}" * self._numbered
 
-    def has(self, name: Any) -> bool:
+    def has(self, name: Hashable) -> bool:
         return header_key(name) in map(header_key, self.frame.columns)
 
-    def column(self, name: Any, argument: str) -> pd.Series:
+    def column(self, name: Hashable, argument: str) -> pd.Series:
         if name is not None and name in self.frame.index.names and not self.has(name):
             return tidy(pd.Series(self.frame.index.get_level_values(name), name=name))
         found = find_column(list(self.frame.columns), name, argument, self.source)
@@ -132,7 +128,7 @@ class InputTable:
         parts = list(map(self.as_labels, now, later))
         return [part[0] for part in parts], [part[1] for part in parts]
 
-    def refuse(self, faulty: Any, column: pd.Series, fault: str) -> None:
+    def refuse(self, faulty: Array, column: pd.Series, fault: str) -> None:
         """Raise for the first faulty row, if there is one."""
         rows = np.flatnonzero(faulty)
         if len(rows):
@@ -194,7 +190,7 @@ class InputTable:
         return positions
 
 
-def check_same_parts(state: Sequence[Any], next_state: Sequence[Any]) -> None:
+def check_same_parts(state: Sequence, next_state: Sequence) -> None:
     if len(state) != len(next_state):
         raise InputError(
             f"`state` names {len(state)} columns and `next_state` {len(next_state)}. "

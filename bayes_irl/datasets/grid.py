@@ -7,11 +7,10 @@ import pandas as pd
 from scipy import sparse
 
 from bayes_irl.data.argument_types import ArrayLike
-from bayes_irl.data.arguments import random_generator, require_count
+from bayes_irl.data.arguments import random_generator, real_array, require_count
 from bayes_irl.data.checking import type_checked
 from bayes_irl.data.demonstrations import Demonstrations
 from bayes_irl.data.limits import check_size
-from bayes_irl.data.transitions import real_array
 from bayes_irl.errors import InputError
 from bayes_irl.front.mdp import MDP
 

@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayes_irl.decisions.pro_rl import Rows, SaddlePoint, solve_pro_rl
-from bayes_irl.engines.nuts.samples import Result
-from bayes_irl.spaces.tabular.space import TabularSpace
+from bayes_irl.engines.tabular_worlds import DrawnRewards
 
 UNUSED_RATIO = 1e-6
 
@@ -17,15 +16,13 @@ def default_regularization(counts: np.ndarray, temperature: float) -> float:
 
 
 def improve(
-    result: Result,
-    problem: TabularSpace,
-    initial: np.ndarray,
-    regularization: float,
-    max_ratio: float | None,
+    rewards: DrawnRewards, initial: np.ndarray, regularization: float, max_ratio: float | None
 ) -> tuple[SaddlePoint, np.ndarray]:
     """The solution, and the posterior mean (S, A) of the logged behaviour."""
-    reward, behaviour = _mean_reward_and_policy(result, problem)
-    counts = result.model.counts
+    problem, counts = rewards.problem, rewards.counts
+    log_policy, behaviour = rewards.mean_behaviour()
+    # The reward is shaped to an advantage, so that what no data can pin down plays no part.
+    reward = problem.temperature * log_policy
     # The dynamics stand in for the logged next states: they are less noisy, and always there.
     moves = problem.transitions.tocoo()
     logged = counts.ravel()[moves.row] > 0
@@ -46,12 +43,3 @@ def improve(
     # Where PRO-RL has no opinion, the posterior knows the behaviour better than the counts do.
     guided = solution.ratio.max(axis=1, keepdims=True) > UNUSED_RATIO
     return replace(solution, policy=np.where(guided, solution.policy, behaviour)), behaviour
-
-
-def _mean_reward_and_policy(result: Result, problem: TabularSpace) -> tuple[np.ndarray, np.ndarray]:
-    """The reward is shaped to an advantage, so that what no data can pin down plays no part."""
-    log_policy, policy = np.zeros((2, *problem.available.shape))
-    for _, draws in result.batches():
-        log_policy += draws.log_policy.sum(axis=-1)
-        policy += np.exp(draws.log_policy).sum(axis=-1) * problem.available
-    return problem.temperature * log_policy / result.n_draws, policy / result.n_draws

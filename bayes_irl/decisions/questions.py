@@ -9,10 +9,10 @@ from scipy import sparse
 from scipy.special import entr
 
 from bayes_irl.decisions.dynamics import DynamicsSampler
-from bayes_irl.decisions.stack import KnownDynamics, Stack, repeated
 from bayes_irl.decisions.worlds import Worlds
 from bayes_irl.spaces.levels import Levels, lifetime
 from bayes_irl.spaces.tabular.space import TabularSpace
+from bayes_irl.spaces.tabular.stack import KnownDynamics, Stack, repeated
 
 type Answers = dict[str, np.ndarray]
 

@@ -1,23 +1,25 @@
 """The arguments of `counterfactual`, checked and turned into one change of problem and reward."""
 
 from numbers import Real
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayes_irl.data.argument_types import ByFeature, FeatureSet, Flags, Values
 from bayes_irl.data.display import counted
-from bayes_irl.data.features import align_features
 from bayes_irl.data.labels import as_index, listing, match, nearest, show
 from bayes_irl.decisions.questions import Change, Embedding
+from bayes_irl.engines.fit import Fit
 from bayes_irl.errors import InputError
-from bayes_irl.results.fitted import Fitted
+from bayes_irl.spaces.tabular.features import align_features
 from bayes_irl.spaces.tabular.space import TabularSpace
 
 
-def changed_problem(fitted: TabularSpace, mdp: Any, discount: Any, available: Any) -> Embedding:
+def changed_problem(
+    fitted: TabularSpace, mdp: TabularSpace | None, discount: float | None, available: Flags | None
+) -> Embedding:
     problem = fitted if mdp is None else mdp
-    replaced = {} if discount is None else {"discount": discount}
+    replaced: dict[str, object] = {} if discount is None else {"discount": discount}
     if available is not None:
         flags = _filled(available, problem, "available", problem.available)
         opened = (flags == 1) & ~problem.available & ~problem.is_terminal[:, None]
@@ -44,29 +46,30 @@ def changed_problem(fitted: TabularSpace, mdp: Any, discount: Any, available: An
 
 
 def read_change(
-    fitted: Fitted,
+    fit: Fit,
     embedding: Embedding,
     initial: np.ndarray,
     *,
-    reward_change: Any,
-    coefficients: Any,
-    coefficient_change: Any,
-    features: Any,
-    new_reward: Any,
+    reward_change: Values | None,
+    coefficients: ByFeature | None,
+    coefficient_change: ByFeature | None,
+    features: FeatureSet | None,
+    new_reward: Values | None,
 ) -> tuple[Change, list[str]]:
     """The change, and each of its parts in words."""
-    problem, names = embedding.changed, fitted.feature_names
+    fitted, problem, names = fit.rewards().problem, embedding.changed, fit.feature_names
     if problem.is_terminal[embedding.states[initial > 0]].all():
         raise InputError("Every initial state is terminal in `mdp`. Give another `initial`.")
-    words = _describe(fitted.problem, embedding)
-    offset = _new_reward(new_reward, fitted.problem, embedding)
+    words = _describe(fitted, embedding)
+    offset = _new_reward(new_reward, fitted, embedding)
     if reward_change is not None:
         filled = _filled(reward_change, problem, "reward_change", 0.0)
         change = problem.pair_array(filled, "reward_change")
         offset += change
         words.append(f"the reward of {counted((change != 0).sum(), 'pair')}")
 
-    old = np.moveaxis(embedding.pairs(np.moveaxis(fitted.model.features, 2, 0)), 0, 2)
+    columns = fit.survey.columns(fit.model.coefficients.features, fit.survey.at())
+    old = np.moveaxis(embedding.pairs(np.moveaxis(columns, 2, 0)), 0, 2)
     new = old.copy()
     if features is not None:
         given = align_features(features, problem)
@@ -84,17 +87,19 @@ def read_change(
         how = f"set to {number:g}" if index in fixed else f"moved by {number:+g}"
         words.append(f"the coefficient of {show(names[index])} {how}")
     per_coefficient[..., list(fixed)] = -old[..., list(fixed)]
-    return Change(fitted.problem, embedding, offset, per_coefficient, initial), words
+    return Change(fitted, embedding, offset, per_coefficient, initial), words
 
 
-def _filled(value: Any, problem: TabularSpace, name: str, default: Any) -> np.ndarray:
+def _filled(
+    value: Values, problem: TabularSpace, name: str, default: np.ndarray | float
+) -> np.ndarray:
     """An (S, A) array, with `default` at the pairs that a labelled `value` leaves out."""
     array = problem.aligned(value, problem.actions, name)
     is_labelled = hasattr(value, "keys") or hasattr(value, "dims")
     return np.where(np.isnan(array), default, array) if is_labelled else array
 
 
-def _new_reward(given: Any, fitted: TabularSpace, embedding: Embedding) -> np.ndarray:
+def _new_reward(given: Values | None, fitted: TabularSpace, embedding: Embedding) -> np.ndarray:
     problem = embedding.changed
     opened = problem.available & ~embedding.pairs(fitted.available)
     if given is not None and not opened.any():
@@ -128,7 +133,7 @@ def _find(wanted: pd.Index, names: pd.Index, argument: str) -> np.ndarray:
     return found
 
 
-def _by_feature(given: Any, names: pd.Index, argument: str) -> dict[int, float]:
+def _by_feature(given: ByFeature | None, names: pd.Index, argument: str) -> dict[int, float]:
     if given is None:
         return {}
     for name, number in given.items():

@@ -91,7 +91,7 @@ def fit_comparisons(
     return _fit(problem, temperature, keywords)
 
 
-def _fit(problem: OneShot, temperature: float, keywords: dict[str, Any]) -> Posterior:
+def _fit(problem: OneShot, temperature: float, keywords: dict) -> Posterior:
     mdp = MDP(
         problem.transitions(),
         discount=0,

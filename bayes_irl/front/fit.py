@@ -1,24 +1,22 @@
 """From a log, or a known policy, to a posterior over rewards."""
 
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
-
-from bayes_irl.data.argument_types import ArrayLike, Distribution, FeatureSet, PolicyLike
+from bayes_irl.data.argument_types import CoefficientPrior, Distribution, FeatureSet, PolicyLike
 from bayes_irl.data.checking import type_checked
-from bayes_irl.data.demonstrations import Demonstrations, require_demonstrations
-from bayes_irl.data.features import Features, align_features
-from bayes_irl.engines.closed_form.tabular.model import TabularModel, resolve_priors
-from bayes_irl.engines.run import run_engine
+from bayes_irl.data.demonstrations import Demonstrations
+from bayes_irl.engines.basis_fit import BasisFit
+from bayes_irl.engines.fit import Fit
+from bayes_irl.engines.settings import Method, Settings
+from bayes_irl.engines.tabular_fit import TabularFit
 from bayes_irl.errors import FitWarning, InputError, warn
-from bayes_irl.front.arguments import check_engine, require_mdp
-from bayes_irl.front.continuous_fit import fit_continuous
-from bayes_irl.front.policy import log_of_policy
 from bayes_irl.front.posterior import Posterior
-from bayes_irl.model.priors import Residual
-from bayes_irl.results.fitted import Fitted
+from bayes_irl.model.likelihoods import Choices, KnownPolicy
+from bayes_irl.model.model import Model, Task
+from bayes_irl.model.terms.noise import Residual
+from bayes_irl.model.terms.random_effects import RandomEffects
 from bayes_irl.spaces.basis.space import ContinuousMDP
-from bayes_irl.spaces.tabular.process import Process
+from bayes_irl.spaces.space import Space
 from bayes_irl.spaces.tabular.space import TabularSpace
 
 LEARNT = Residual()
@@ -30,9 +28,10 @@ def fit(
     mdp: TabularSpace | ContinuousMDP,
     features: FeatureSet | None = None,
     *,
-    method: str = "closed_form",
+    method: Method = "closed_form",
     residual: Residual | None = LEARNT,
-    coefficient_prior: Distribution | None = None,
+    terms: Sequence[RandomEffects] = (),
+    coefficient_prior: CoefficientPrior | None = None,
     potential_prior: Distribution | None = None,
     draws: int = 1000,
     chains: int = 4,
@@ -48,9 +47,12 @@ def fit(
             With a `ContinuousMDP` each is a function from states (n, d) to (n, A) or (n,).
         method: "closed_form", or "nuts" to sample the same model.
         residual: The reward that the features leave unexplained. None says that there is none.
-        coefficient_prior, potential_prior: NumPyro Gaussians in the reward's units, over the
-            features and the states. None takes a weak default.
+        terms: Further parts of the reward, of your own making.
+        coefficient_prior: A NumPyro distribution in the reward's units, or a dict of them by
+            feature. The closed form needs a Gaussian. None takes a weak default.
+        potential_prior: A NumPyro Gaussian over the states. None is too wide to matter.
         draws: How many draws to make, for each of the `chains` under NUTS.
+        chains: How many chains NUTS runs.
         seed: One seed gives one result.
         progress: Whether long work shows a progress bar.
 
@@ -62,15 +64,10 @@ def fit(
     >>> bool(table.loc["mud", "upper"] < 0 < table.loc["orchard", "lower"])
     True
     """
-    check_engine(method, draws, chains, seed)
-    if isinstance(mdp, ContinuousMDP):
-        settings = (residual, coefficient_prior, potential_prior, draws, chains, seed, progress)
-        return announced(fit_continuous(demos, mdp, features, method, *settings))
-    counts = require_demonstrations(demos).counts(require_mdp(mdp))
-    aligned = align_features(features, mdp)
-    model = build_model(mdp, aligned, counts, residual, coefficient_prior, potential_prior)
-    result = run_engine(model, mdp.temperature, method, draws, chains, seed, progress)
-    return announced(Posterior(Fitted(mdp, demos, aligned.names, result, progress)))
+    settings = Settings.checked(method, draws, chains, seed, progress)
+    task = Task(mdp, Choices(demos))
+    model = Model.build(task, features, residual, coefficient_prior, potential_prior, terms)
+    return _fitted(model, settings)
 
 
 @type_checked
@@ -79,9 +76,10 @@ def condition_on_policy(
     mdp: TabularSpace,
     features: FeatureSet | None = None,
     *,
-    method: str = "closed_form",
+    method: Method = "closed_form",
     residual: Residual | None = LEARNT,
-    coefficient_prior: Distribution | None = None,
+    terms: Sequence[RandomEffects] = (),
+    coefficient_prior: CoefficientPrior | None = None,
     potential_prior: Distribution | None = None,
     draws: int = 1000,
     chains: int = 4,
@@ -98,93 +96,32 @@ def condition_on_policy(
     >>> world = birl.datasets.gridworld(size=4)
     >>> paper = birl.Residual(state=0, action=1)
     >>> reward = birl.condition_on_policy(world.policy, world.mdp, residual=paper).summary("reward")
-    >>> bool(np.allclose(reward["sd"], reward["sd_floor"]))
+    >>> bool((reward["sd"] - reward["sd_floor"]).abs().max() < 1e-8)
     True
     """
-    check_engine(method, draws, chains, seed)
-    log_policy = log_of_policy(policy, require_mdp(mdp))
-    aligned, counts = align_features(features, mdp), np.zeros(log_policy.shape)
-    model = build_model(
-        mdp, aligned, counts, residual, coefficient_prior, potential_prior, log_policy
-    )
-    if method == "nuts" and model.features_only:
-        raise InputError(
-            "A known policy with no residual leaves nothing to sample. Use the closed form."
-        )
-    result = run_engine(model, mdp.temperature, method, draws, chains, seed, progress)
-    return announced(Posterior(Fitted(mdp, None, aligned.names, result, progress)))
+    settings = Settings.checked(method, draws, chains, seed, progress)
+    task = Task(mdp, KnownPolicy(mdp.log_of_policy(policy)))
+    model = Model.build(task, features, residual, coefficient_prior, potential_prior, terms)
+    return _fitted(model, settings)
 
 
-@type_checked
-def numpyro_model(
-    demos: Demonstrations,
-    mdp: TabularSpace,
-    features: FeatureSet | None = None,
-    *,
-    residual: Residual | None = LEARNT,
-    coefficient_prior: Distribution | None = None,
-    potential_prior: Distribution | None = None,
-    coefficients: ArrayLike | None = None,
-) -> None:
-    """The model behind `fit`, to run under any NumPyro inference or to call from your own model.
-
-    It samples "coefficients" (K,) and any categories' "category_spread", unless you pass your own
-    `coefficients`, and the residual's "state_scale", "action_scale", "state_noise" and
-    "action_noise". It records "reward", "policy", "potential" and "residual_scale", and its
-    likelihood is the factor "choices". Run it inside `jax.enable_x64(True)`.
-
-    >>> import bayes_irl as birl, jax
-    >>> from numpyro import handlers
-    >>> world = birl.datasets.gridworld(size=3)
-    >>> with jax.enable_x64(True):
-    ...     seeded = handlers.seed(birl.numpyro_model, 0)
-    ...     trace = handlers.trace(seeded).get_trace(world.demos, world.mdp, world.features)
-    >>> trace["policy"]["value"].shape
-    (9, 5)
-    """
-    import jax
-
-    from bayes_irl.engines.numpyro_model import Inputs, choice_model, dynamics_fit
-
-    if not jax.config.jax_enable_x64:
-        raise InputError(
-            "`numpyro_model` needs 64-bit numbers, and JAX is set to 32. Run your inference inside "
-            "`with jax.enable_x64(True):`, or call `numpyro.enable_x64()` first."
-        )
-    counts = require_demonstrations(demos).counts(require_mdp(mdp))
-    aligned = align_features(features, mdp)
-    model = build_model(mdp, aligned, counts, residual, coefficient_prior, potential_prior)
-    choice_model(Inputs.of(model, mdp.temperature, dynamics_fit(model)), coefficients)
+def fit_class(space: Space) -> type[Fit]:
+    """The kind of fit whose linear algebra suits a space."""
+    return BasisFit if isinstance(space, ContinuousMDP) else TabularFit
 
 
-def build_model(
-    mdp: TabularSpace,
-    features: Features,
-    counts: np.ndarray,
-    residual: Residual | None,
-    coefficient_prior: Any,
-    potential_prior: Any,
-    known_log_policy: np.ndarray | None = None,
-) -> TabularModel:
-    priors = resolve_priors(mdp, features, residual, coefficient_prior, potential_prior)
-    uncertainty = mdp.uncertainty if mdp.discount > 0 else None
-    # A constant moves the potential, so under a prior on that it is no longer idle.
-    centring = potential_prior is None
-    process = Process.of(mdp)
-    return TabularModel(
-        process,
-        features.values,
-        counts,
-        priors,
-        uncertainty,
-        known_log_policy,
-        centring,
-        features.variable,
-    )
-
-
-def announced(posterior: Posterior) -> Posterior:
-    """Warn the caller of the public function of each trouble."""
+def announced(result: Fit) -> Posterior:
+    """The posterior, with a warning of each trouble."""
+    posterior = Posterior(result)
     for trouble in posterior.trouble:
         warn(trouble, FitWarning)
     return posterior
+
+
+def _fitted(model: Model, settings: Settings) -> Posterior:
+    if settings.method == "closed_form" and not model.coefficients.is_gaussian:
+        raise InputError(
+            "The closed form needs a Normal or MultivariateNormal `coefficient_prior`, but it is "
+            f'{model.coefficients.prior.description}. Use `method="nuts"`, which takes any.'
+        )
+    return announced(fit_class(model.task.space).run(model, settings))

@@ -179,7 +179,7 @@ class MDP(TabularSpace):
         if prior is not None and not 0 < prior < np.inf:
             raise InputError(f"prior must be a positive number of moves, not {show(prior)}.")
         keywords = {name: value for name, value in keywords.items() if value is not None}
-        if isinstance(support, TabularSpace):
+        if isinstance(support, MDP):
             inherited = ("states", "actions", "terminal", "coordinates", "temperature")
             keywords = {name: getattr(support, name) for name in inherited} | keywords
             support = support.transitions

@@ -4,30 +4,31 @@ import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayes_irl import datasets
 from bayes_irl.data.alignment import align
+from bayes_irl.data.argument_types import Distribution, FilePath, NamedFeatures
 from bayes_irl.data.arguments import as_path
+from bayes_irl.data.checking import type_checked
 from bayes_irl.data.demonstrations import Demonstrations
 from bayes_irl.data.display import counted
-from bayes_irl.data.features import Features, align_features
+from bayes_irl.data.features import Features
 from bayes_irl.data.labels import show
 from bayes_irl.data.table import InputTable, as_list, header_key
 from bayes_irl.errors import InputError, warn
 from bayes_irl.front.mdp import MDP
-from bayes_irl.front.model_continuous import read_continuous
-from bayes_irl.front.model_schema import NUMBER, check_keys, check_model
+from bayes_irl.front.model_functions import read_continuous
+from bayes_irl.front.model_schema import NUMBER, TomlTable, check_keys, check_model, labels
 from bayes_irl.io.features import features_in_file
 from bayes_irl.io.readers import read_demonstrations, read_transitions
 from bayes_irl.io.tables import FileOptions, read_text
-from bayes_irl.model.priors import Residual
-from bayes_irl.spaces.basis.functions import PowerFeature
+from bayes_irl.model.terms.noise import Residual
 from bayes_irl.spaces.basis.space import ContinuousMDP
 from bayes_irl.spaces.tabular.dynamics_table import read_moves
+from bayes_irl.spaces.tabular.features import align_features
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,12 +37,13 @@ class ModelFile:
 
     demos: Demonstrations
     mdp: MDP | ContinuousMDP
-    features: Features | dict[str, PowerFeature]
-    keywords: dict[str, Any]
+    features: NamedFeatures
+    keywords: dict
     files: list[Path]
 
 
-def read_model(path: str | Path) -> ModelFile:
+@type_checked
+def read_model(path: FilePath) -> ModelFile:
     """Read a model file, and the tables that it names by paths relative to itself."""
     path = as_path(path)
     try:
@@ -59,19 +61,15 @@ def read_model(path: str | Path) -> ModelFile:
             section["file"] = path.parent / as_path(section["file"].replace("\\", "/"))
             files.append(section["file"])
     try:
-        demos, mdp, features = _read_data(model)
-        if isinstance(mdp, ContinuousMDP):
-            names = pd.Index(list(features))
-        else:
-            features = align_features(features, mdp)
-            names = features.names
-        priors = _priors(model.get("priors", {}), names)
+        demos, mdp, given = _read_data(model)
+        features = mdp.checked_features(given)
+        priors = _priors(model.get("priors", {}), features.names)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     return ModelFile(demos, mdp, features, model.get("fit", {}) | priors, files)
 
 
-def _read_data(model: dict[str, Any]) -> tuple[Demonstrations, MDP | ContinuousMDP, Any]:
+def _read_data(model: TomlTable) -> tuple[Demonstrations, MDP | ContinuousMDP, Features | dict]:
     if "dataset" in model:
         data = getattr(datasets, model["dataset"].pop("name"))(**model["dataset"])
         return data.demos, data.mdp, data.features
@@ -82,7 +80,7 @@ def _read_data(model: dict[str, Any]) -> tuple[Demonstrations, MDP | ContinuousM
     has_table = "file" in model["dynamics"]
     mdp = _read_mdp(model["dynamics"], demos, as_list(log["state"]))
     if "features" not in model:
-        return demos, mdp, None
+        return demos, mdp, {}
     section = model["features"]
     path, options = section.pop("file"), FileOptions.pop_from(section)
     features = features_in_file(path, log, options, **section)
@@ -94,9 +92,9 @@ def _read_data(model: dict[str, Any]) -> tuple[Demonstrations, MDP | ContinuousM
         raise InputError(f"{path}: {error}") from error
 
 
-def _read_mdp(section: dict[str, Any], demos: Demonstrations, parts: list[str]) -> MDP:
+def _read_mdp(section: TomlTable, demos: Demonstrations, parts: list[str]) -> MDP:
     for key in section.keys() & {"states", "actions", "terminal"}:
-        section[key] = [tuple(x) if isinstance(x, list) else x for x in section[key]]
+        section[key] = labels(section[key])
     is_estimated = section.pop("estimate", False)
     if "file" not in section:
         return MDP.estimate(demos, **section)
@@ -132,7 +130,7 @@ def _without_unlisted_pairs(mdp: MDP, demos: Demonstrations, rows: pd.Index, pat
     return mdp.replace(available=mdp.available & ~closed)
 
 
-def _priors(section: dict[str, Any], names: pd.Index) -> dict[str, Any]:
+def _priors(section: TomlTable, names: pd.Index) -> dict:
     keywords = {}
     for name, keyword in (("coefficients", "coefficient_prior"), ("potential", "potential_prior")):
         if name in section:
@@ -147,12 +145,14 @@ def _priors(section: dict[str, Any], names: pd.Index) -> dict[str, Any]:
     if residual is False:
         keywords["residual"] = None
     elif residual is not True:
-        scales = {key: _scale(value, f"[priors.residual] {key}") for key, value in residual.items()}
+        scales: dict = {
+            key: _scale(value, f"[priors.residual] {key}") for key, value in residual.items()
+        }
         keywords["residual"] = Residual(**scales)
     return keywords
 
 
-def _by_feature(value: Any, names: pd.Index, where: str) -> np.ndarray:
+def _by_feature(value: float | TomlTable, names: pd.Index, where: str) -> np.ndarray:
     if isinstance(value, dict):
         spelled = {header_key(name): name for name in names}
         value = {
@@ -160,22 +160,22 @@ def _by_feature(value: Any, names: pd.Index, where: str) -> np.ndarray:
             for key, v in value.items()
         }
         check_keys(value, dict.fromkeys(names, NUMBER), where, required=tuple(names))
-        value = [value[name] for name in names]
-    if not np.isfinite(value).all():
-        raise InputError(f"{where} must be finite, not {show(value)}.")
+    numbers = [value[name] for name in names] if isinstance(value, dict) else value
+    if not np.isfinite(numbers).all():
+        raise InputError(f"{where} must be finite, not {show(numbers)}.")
+    return np.asarray(numbers, dtype=float)
+
+
+def _positive(value: float | np.ndarray, where: str) -> np.ndarray:
+    if not np.all(np.isfinite(value) & (np.asarray(value) > 0)):
+        raise InputError(f"{where} must be a positive number, not {value}.")
     return np.asarray(value, dtype=float)
 
 
-def _positive(value: Any, where: str) -> Any:
-    if not np.all(np.isfinite(value) & (np.asarray(value) > 0)):
-        raise InputError(f"{where} must be a positive number, not {value}.")
-    return value
-
-
-def _scale(value: Any, where: str) -> Any:
+def _scale(value: float | TomlTable, where: str) -> float | Distribution:
     if not isinstance(value, dict):
         return value
     from numpyro.distributions import HalfNormal
 
     check_keys(value, {"half_normal": NUMBER}, where, required=("half_normal",))
-    return HalfNormal(np.asarray(_positive(value["half_normal"], where), dtype=float))
+    return HalfNormal(_positive(value["half_normal"], where))

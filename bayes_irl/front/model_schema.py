@@ -1,13 +1,20 @@
 """The sections and keys of a model file, and the check that a file keeps to them."""
 
-from typing import Any
+from collections.abc import Mapping
+from types import UnionType
+from typing import Any, get_args
+
+from pandas.api.types import is_hashable
 
 from bayes_irl.data.labels import listing, nearest, show
 from bayes_irl.errors import InputError
 
+type Keys = dict[str, type | UnionType]
+type TomlTable = dict[str, Any]  # as `tomllib` gives it, and `check_keys` then vouches for it
+
 NUMBER = int | float
 COLUMNS = str | list
-KINDS = {
+KINDS: dict[object, str] = {
     str: "text in quotes",
     int: "a whole number",
     float: "a number",
@@ -16,14 +23,14 @@ KINDS = {
     dict: "a table",
 }
 
-FILE = {"file": str, "sheet": str, "decimal": str, "encoding": str}
-DATASETS: dict[str, dict[str, Any]] = {
+FILE: Keys = {"file": str, "sheet": str, "decimal": str, "encoding": str}
+DATASETS: dict[str, Keys] = {
     "gridworld": dict.fromkeys(["size", "terrains", "episodes", "steps", "seed"], int)
     | dict.fromkeys(["discount", "slip", "state_residual", "action_residual"], NUMBER)
     | {"coefficients": list},
     "bus_engines": {"groups": int | list, "discount": NUMBER},
 }
-SECTIONS: dict[str, dict[str, Any]] = {
+SECTIONS: dict[str, Keys] = {
     "dataset": {"name": str},
     "log": FILE
     | dict.fromkeys(["state", "action", "episode", "next_state"], COLUMNS)
@@ -39,9 +46,9 @@ SECTIONS: dict[str, dict[str, Any]] = {
     "priors": {"coefficients": dict, "potential": dict, "residual": bool | dict},
     "fit": {"method": str, "draws": int, "chains": int, "seed": int},
 }
-TERM: dict[str, Any] = dict.fromkeys(["centre", "power", "factor"], NUMBER)
-TERM |= {"column": str, "part": str, "actions": list}
-PRIORS: dict[str, dict[str, Any]] = {
+FEATURE: Keys = dict.fromkeys(["centre", "power", "factor"], NUMBER)
+FEATURE |= {"column": str, "part": str, "actions": list}
+PRIORS: dict[str, Keys] = {
     "coefficients": {"mean": NUMBER | dict, "sd": NUMBER | dict},
     "potential": {"mean": NUMBER, "sd": NUMBER},
     "residual": {"state": NUMBER | dict, "action": NUMBER | dict},
@@ -49,7 +56,10 @@ PRIORS: dict[str, dict[str, Any]] = {
 
 
 def check_keys(
-    given: dict[str, Any], allowed: dict[str, Any], where: str, required: tuple[str, ...] = ()
+    given: TomlTable,
+    allowed: Mapping[str, type | UnionType],
+    where: str,
+    required: tuple[str, ...] = (),
 ) -> None:
     for key, value in given.items():
         if key not in allowed:
@@ -57,7 +67,7 @@ def check_keys(
                 f"{where} has an unknown key {show(key)}. The nearest valid ones are "
                 f"{nearest(key, list(allowed))}."
             )
-        kinds = getattr(allowed[key], "__args__", [allowed[key]])
+        kinds = get_args(allowed[key]) or [allowed[key]]
         if type(value) not in kinds:
             wanted = [KINDS[kind] for kind in kinds if kind is not int or float not in kinds]
             raise InputError(f"{where}: {key} must be {' or '.join(wanted)}, not {show(value)}.")
@@ -67,7 +77,17 @@ def check_keys(
         raise InputError(f"{where} needs {listing(missing)}. Add it.")
 
 
-def check_model(model: dict[str, Any], source: str) -> None:
+def labels(given: list) -> list:
+    """TOML has no tuples, so a label of several parts is written as a list."""
+    found = [tuple(each) if isinstance(each, list) else each for each in given]
+    if not is_hashable(tuple(found)):
+        raise InputError(
+            f"A label is text, a number or a list of them, unlike one of {show(given)}."
+        )
+    return found
+
+
+def check_model(model: TomlTable, source: str) -> None:
     """Refuse unknown keys, values of the wrong type, and sections that do not go together."""
     check_keys(model, dict.fromkeys(SECTIONS, dict), source)
     data = model.keys() & {"dataset", "log", "dynamics", "continuous", "features"}
@@ -98,12 +118,12 @@ def check_model(model: dict[str, Any], source: str) -> None:
         _check_continuous(model, source)
 
 
-def _check_continuous(model: dict[str, Any], source: str) -> None:
+def _check_continuous(model: TomlTable, source: str) -> None:
     if "bins" in model["log"]:
         raise InputError(f"{source}: continuous states are not binned. Remove `bins` from [log].")
     ends = dict.fromkeys(["below", "above"], NUMBER)
     for title, tables, allowed, example in (
-        ("features", model.get("features", {}), TERM, '{ column = "speed", power = 2 }'),
+        ("features", model.get("features", {}), FEATURE, '{ column = "speed", power = 2 }'),
         ("continuous.terminal", model["continuous"].get("terminal", {}), ends, "{ above = 5 }"),
     ):
         for name, table in tables.items():
@@ -115,7 +135,7 @@ def _check_continuous(model: dict[str, Any], source: str) -> None:
             check_keys(table, allowed, f"{source}: [{title}.{name}]")
 
 
-def _check_dynamics(section: dict[str, Any], where: str) -> None:
+def _check_dynamics(section: TomlTable, where: str) -> None:
     if not section.get("estimate") and "file" not in section:
         raise InputError(f"{where} needs a table in `file`, or `estimate = true`.")
     unused = {"prior"} if not section.get("estimate") else {"probability"}

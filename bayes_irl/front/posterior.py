@@ -1,118 +1,510 @@
 """What a fit returns."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from bayes_irl.data.argument_types import FilePath
+from bayes_irl.data.argument_types import (
+    ArrayLike,
+    ByFeature,
+    Columns,
+    FeatureSet,
+    FilePath,
+    Flags,
+    Label,
+    Labels,
+    NamedFeatures,
+    Numbers,
+    PolicyLike,
+    ReportSection,
+    Several,
+    States,
+    Values,
+    Weights,
+)
+from bayes_irl.data.arguments import require_count
 from bayes_irl.data.checking import type_checked
-from bayes_irl.data.demonstrations import Demonstrations, require_demonstrations
-from bayes_irl.data.features import Features
-from bayes_irl.front.deciding import Deciding
-from bayes_irl.front.examining import Examining
-from bayes_irl.front.policy import LeastSquaresReward
-from bayes_irl.results.fitted import Fitted
-from bayes_irl.results.notebook import lay_out_html
-from bayes_irl.results.printing import facts, finite_tables, lay_out
-from bayes_irl.results.summaries import summarise
+from bayes_irl.data.demonstrations import Demonstrations
+from bayes_irl.engines.estimates import ContinuousPolicy, ContinuousReward, LeastSquaresReward
+from bayes_irl.engines.fit import Fit
+from bayes_irl.errors import InputError
+from bayes_irl.front import deciding
+from bayes_irl.front.changes import changed_problem, read_change
+from bayes_irl.results import contrasts, printing, scores
+from bayes_irl.results.checks import Checks
+from bayes_irl.results.decisions import Counterfactual, Improvement, PolicyValue
+from bayes_irl.results.files import write_csv
+from bayes_irl.results.sensitivity import WIDTHS, Sensitivity, find_sensitivity
+from bayes_irl.results.summaries import check_name, check_prob, summarise
 from bayes_irl.results.trouble import find_trouble
+from bayes_irl.spaces.space import Space
+from bayes_irl.spaces.survey import View
 from bayes_irl.spaces.tabular.space import TabularSpace
 
 if TYPE_CHECKING:
     import xarray as xr
+    from matplotlib.figure import Figure
 
 
 @type_checked
-class Posterior(Examining, Deciding):
+class Posterior:
     """A posterior over rewards, from `fit` or `condition_on_policy`. Print it for an overview.
 
     >>> import bayes_irl as birl
-    >>> world = birl.datasets.gridworld(size=5)
+    >>> world = birl.datasets.gridworld(size=4)
     >>> posterior = birl.fit(world.demos, world.mdp, world.features)
     >>> list(posterior.summary("coefficients"))
     ['mean', 'sd', 'lower', 'upper', 'mode']
     >>> posterior.draws.posterior["reward"].dims
     ('chain', 'draw', 'state', 'action')
+    >>> posterior.check()["passed"].to_dict()
+    {'features': True, 'frequencies': True, 'repeats': True}
+    >>> posterior.contrast({"orchard": 1, "road": -1})["identified_by"]
+    'data'
+    >>> round(posterior.probability("orchard", "mud")["probability"], 2)
+    1.0
+
+    With a `ContinuousMDP` it can be read at any states, and plotted along any column:
+
+    >>> rng = np.random.default_rng(0)
+    >>> frame = pd.DataFrame(rng.uniform(0, 4, (500, 2)), columns=["price", "wait"])
+    >>> frame["action"] = np.where(rng.logistic(size=500) < 2 - frame["price"], "buy", "leave")
+    >>> demos = birl.Demonstrations(frame, state=["price", "wait"])
+    >>> posterior = birl.fit(demos, birl.ContinuousMDP(["buy", "leave"], discount=0), draws=200)
+    >>> posterior.summary("policy", states=[[0.5, 2]])["mean"].round(1).tolist()
+    [0.8, 0.2]
+    >>> figure = posterior.plot_policy("buy", along="price", at={"wait": 1})
+    >>> figure.axes[0].get_xlabel().splitlines()
+    ['price', 'at wait 1.00']
     """
 
-    def __init__(self, fitted: Fitted) -> None:
-        self._fitted = fitted
+    def __init__(self, fit: Fit) -> None:
+        self._fit, self._checks = fit, Checks(fit)
+
+    def __repr__(self) -> str:
+        return printing.as_text(self._fit, self.trouble)
+
+    def _repr_html_(self) -> str:
+        return printing.as_html(self._fit, self.trouble)
 
     @property
-    def mdp(self) -> TabularSpace:
-        return self._fitted.problem
+    def mdp(self) -> Space:
+        return self._fit.space
 
     @property
     def demos(self) -> Demonstrations | None:
         """The log, or None where the policy was given."""
-        return self._fitted.demos
+        return self._fit.demos
 
     @property
-    def features(self) -> Features:
-        model = self._fitted.model
-        return Features(self._fitted.feature_names, model.features, model.variable)
+    def features(self) -> NamedFeatures:
+        """In a form that `fit` takes again."""
+        return self._fit.model.coefficients.features
 
     @property
     def method(self) -> str:
-        return self._fitted.method
+        return self._fit.settings.method
 
     @cached_property
     def trouble(self) -> list[str]:
         """Everything that bears on how far to trust the result, in plain sentences."""
-        return find_trouble(self._fitted)
+        return find_trouble(self._fit)
 
     @property
-    def mle_policy(self) -> np.ndarray:
-        """The penalised maximum-likelihood policy (S, A), as `fit_policy` gives it."""
-        return self._fitted.mle_policy
+    def mle_policy(self) -> np.ndarray | ContinuousPolicy:
+        """The penalised maximum-likelihood policy: (S, A), or a function of continuous states."""
+        return self._fit.mle_policy
 
     @property
-    def least_squares(self) -> LeastSquaresReward:
+    def least_squares(self) -> LeastSquaresReward | ContinuousReward:
         """Algorithm 1's point estimate from `mle_policy`. It is biased where data are thin."""
-        return LeastSquaresReward(*self._fitted.least_squares, self._fitted.feature_names)
+        return self._fit.least_squares
 
-    def summary(self, name: str = "coefficients", prob: float = 0.9) -> pd.DataFrame:
+    def summary(
+        self,
+        name: str = "coefficients",
+        prob: float = 0.9,
+        *,
+        states: States | Labels | None = None,
+    ) -> pd.DataFrame:
         """The `mean`, `sd`, and the `lower` and `upper` ends of a central band of mass `prob`.
 
-        `name` is "coefficients" (which adds `mode`), "reward" (adds `sd_floor`, the sd that no
-        data can remove), "least_squares_reward", "potential", "policy" (adds `mle`) or
-        "residual_scale". NUTS adds `r_hat` and `ess_bulk`. All but the policy are in the reward's
-        units. Unavailable actions and terminal states have rows of zeros.
+        `name` is "coefficients" (which adds `mode`, under a Gaussian prior), "reward" (adds
+        `sd_floor`, the sd that no data can remove), "least_squares_reward", "potential", "policy"
+        (adds `mle`), "residual_scale", or that of one of your `terms`. NUTS adds `r_hat` and
+        `ess_bulk`. All but the policy are in the reward's units. Unavailable actions and terminal
+        states have rows of zeros.
+
+        Finite `states` are a list of labels, by default all. Continuous ones are an array (n, d)
+        or a table with the state columns, by default up to 200 logged ones. With those, `name` may
+        also be "least_squares_coefficients": the features' in the least-squares reward.
         """
-        return summarise(self._fitted, name, prob)
+        return summarise(self._fit, name, prob, self._fit.survey.at(states))
+
+    def export(
+        self,
+        path: FilePath,
+        name: str = "coefficients",
+        prob: float = 0.9,
+        *,
+        states: States | Labels | None = None,
+    ) -> None:
+        """Write a `summary` as CSV. A label that looks like a formula gets a leading apostrophe."""
+        write_csv(self.summary(name, prob, states=states), path)
 
     @cached_property
     def draws(self) -> "xr.DataTree":
         """The draws as ArviZ data. Variables over the states are computed when first read."""
         from bayes_irl.results.draws import posterior_tree
 
-        return posterior_tree(self._fitted)
+        return posterior_tree(self._fit)
 
-    def score(self, demos: Demonstrations) -> float:
-        """The mean log predictive probability of the choices in `demos`. Higher is better."""
-        counts = require_demonstrations(demos).counts(self.mdp)
-        policy = self._fitted.band("policy").mean[counts > 0]
-        return float(counts[counts > 0] @ np.log(np.maximum(policy, 1e-300)) / counts.sum())
+    def draws_at(self, states: States | Labels) -> "xr.DataTree":
+        """The draws as ArviZ data, at `states` as `summary` takes them."""
+        from bayes_irl.results.draws import posterior_tree
+
+        return posterior_tree(self._fit, self._fit.survey.at(states)).load()
+
+    def prior_predictive(self, draws: int = 200, seed: int = 0) -> "xr.DataTree":
+        """ArviZ data with draws from the prior, and the choices they make in the logged states."""
+        from bayes_irl.results.draws import prior_tree
+
+        require_count(draws, "draws", 1)
+        require_count(seed, "seed", 0)
+        return prior_tree(self._fit, draws, seed)
 
     def save(self, path: FilePath) -> None:
         """Write everything, the log included, to one netCDF file that `load` reads back.
 
-        If writing fails, a file that was there before is left whole.
+        If writing fails, a file that was there before is left whole. Of your Python functions of
+        continuous states, it holds only the values at the default states: see `load`.
         """
-        from bayes_irl.storage.records import save_fitted
+        from bayes_irl.storage.files import save
 
-        save_fitted(self._fitted, path)
+        save(self._fit, path)
 
-    def __repr__(self) -> str:
-        return lay_out(self._facts(), self._tables(), self.trouble)
+    def contrast(self, weights: Weights, of: str = "coefficients", prob: float = 0.9) -> pd.Series:
+        """A weighted sum `of` the "coefficients", the "reward" or the "policy", with its band.
 
-    def _repr_html_(self) -> str:
-        return lay_out_html(self._facts(), self._tables(), self.trouble)
+        `weights` maps features, or else (state, action) pairs, to numbers, or is an array (K,) or
+        (S, A). A continuous state is a number or a tuple of them. `identified_by` is "data" or
+        "prior", and `note` says why. A contrast of rewards adds `sd_floor`, the sd that no data
+        can remove.
+        """
+        return contrasts.contrast(self._fit, weights, of, prob)
 
-    def _facts(self) -> dict[str, str]:
-        return facts(self._fitted)
+    def ratio(self, numerator: Weights, denominator: Weights, prob: float = 0.9) -> pd.Series:
+        """The median and band of a ratio of coefficients, such as a willingness to pay.
 
-    def _tables(self) -> dict[str, pd.DataFrame]:
-        return finite_tables(self._fitted)
+        Each argument is a feature's name, or weights as in `contrast`.
+        """
+        return contrasts.ratio(self._fit, numerator, denominator, prob)
+
+    def probability(
+        self,
+        first: Label,
+        second: Label,
+        state: Label | States | None = None,
+        of: str | None = None,
+        prob: float = 0.9,
+    ) -> pd.Series:
+        """The `probability` that one feature beats another, and the `contrast` between them.
+
+        With a `state`, the two are actions. They are compared by their reward, or with
+        `of="policy"` by how likely they are to be chosen, which counts the future too.
+        """
+        return contrasts.probability(self._fit, first, second, state, of, prob)
+
+    def check(self) -> pd.DataFrame:
+        """Tests of the model's assumptions: each one's `result`, and its `finding` in words.
+
+        The rows are "features" (is one missing?), "frequencies" (does the model reproduce each
+        state's choices, or each region's if states are continuous?) and, for a log with steps,
+        "repeats" (do choices depend on more than the state?). One-shot choices and thin logs add
+        "shares" (of the alternatives) and "calibration" (along each feature).
+
+        A `result` is "passed", "flagged", or "not testable" where the log gives the check no
+        power. `passed` is False only for a flag.
+        """
+        return self._checks.table()
+
+    def score(self, demos: Demonstrations) -> float:
+        """The mean log predictive probability of the choices in `demos`. Higher is better."""
+        return float(self.compare_scores(demos).loc["posterior", "score"])
+
+    def compare_scores(self, demos: Demonstrations) -> pd.DataFrame:
+        """`score` on held-out `demos`, beside that of the MLE policy and of uniform choice.
+
+        Scores are in nats per choice. `difference` is from the posterior's, and the standard
+        errors treat episodes as independent, or choices if there is only one episode.
+        """
+        return scores.score_log(self._fit, demos).table()
+
+    def cross_validate(self, folds: int = 5, seed: int = 0) -> pd.DataFrame:
+        """The table of `compare_scores`, with each fold of episodes predicted from the others.
+
+        Each fold is refitted in closed form, under the same priors. With continuous states it
+        learns its own basis and dynamics. A finite MDP's estimated dynamics are shared by the
+        folds; `attrs["notes"]` says so where it applies.
+        """
+        require_count(seed, "seed", 0)
+        table = scores.cross_validate(self._fit, self._fit.model, folds, seed).table()
+        table.attrs["notes"] = scores.caveats(self._fit)
+        return table
+
+    def log_evidence(self) -> float:
+        """The log probability of the logged choices under the prior, by Laplace's approximation.
+
+        Of two fits to one log, the difference is the log Bayes factor. It depends on the priors'
+        widths, and is rough where `trouble` calls the posterior far from Gaussian.
+        """
+        if reason := self._fit.why_no_evidence(self._fit.model):
+            raise InputError(
+                f"The evidence is not available, because {reason}. Given a log, compare fits "
+                "with `cross_validate` instead."
+            )
+        return self._fit.log_evidence()
+
+    def sensitivity(
+        self, discounts: Numbers | None = None, prior_widths: Numbers = WIDTHS, prob: float = 0.9
+    ) -> Sensitivity:
+        """Refit at other `discounts`, and with each prior stretched by each of `prior_widths`.
+
+        The result's `settings` holds each refit's log evidence and how far the estimates moved,
+        and `coefficients` their bands. `discounts` defaults to 0.5, 0.9 and 0.99. Where there is
+        no evidence, as with continuous states, a held-out score takes its place.
+        """
+        return find_sensitivity(self._fit, discounts, prior_widths, prob)
+
+    def counterfactual(
+        self,
+        mdp: TabularSpace | None = None,
+        reward_change: Values | None = None,
+        *,
+        coefficients: ByFeature | None = None,
+        coefficient_change: ByFeature | None = None,
+        discount: float | None = None,
+        available: Flags | None = None,
+        features: FeatureSet | None = None,
+        new_reward: Values | None = None,
+        initial: Labels | Values | None = None,
+        draws: int | None = None,
+    ) -> Counterfactual:
+        """How the same decision maker would behave in a changed world. Changes can be combined.
+
+        Args:
+            mdp: The changed problem. It needs the fitted states and actions, and may have more.
+            reward_change: Added to the reward: (S, A), (S,) or labelled, in the reward's units.
+                What a labelled one leaves out is unchanged.
+            coefficients: Features mapped to the values that their coefficients are set to.
+            coefficient_change: Features mapped to what is added to their coefficients.
+            discount: Another discount.
+            available: Booleans (S, A), or labelled ones such as `{"left": False}`.
+            features: New values for some of the fitted features, such as a price.
+            new_reward: The reward of the pairs that `mdp` opens, which the fit cannot know.
+            initial: Where episodes start: a state, or a weight for each. By default, as logged.
+            draws: How many draws to solve. By default all, or fewer in a large problem.
+
+        Returns:
+            `.summary(name)` gives bands on the "policy", the long-run "state_rates" and
+            "action_rates", and the "value", and on the "_change" in each. `.floor_share` is the
+            share of their width that no data could remove.
+
+        >>> import bayes_irl as birl
+        >>> world = birl.datasets.gridworld(size=3)
+        >>> posterior = birl.fit(world.demos, world.mdp, world.features, draws=100)
+        >>> toll = posterior.counterfactual(reward_change={"stay": -1.0})
+        >>> bool(toll.summary("action_rates_change").loc["stay", "upper"] < 0)
+        True
+        """
+        rewards = self._fit.rewards()
+        n_draws = deciding.draws_to_solve(rewards, draws)
+        change, words = read_change(
+            self._fit,
+            changed_problem(rewards.problem, mdp, discount, available),
+            deciding.start(self._fit, initial),
+            reward_change=reward_change,
+            coefficients=coefficients,
+            coefficient_change=coefficient_change,
+            features=features,
+            new_reward=new_reward,
+        )
+        return Counterfactual(self._fit, change, words, n_draws)
+
+    def value(
+        self,
+        policy: PolicyLike | None = None,
+        *,
+        initial: Labels | Values | None = None,
+        draws: int | None = None,
+    ) -> PolicyValue:
+        """The discounted reward that a policy (S, A) earns. None is the logged behaviour.
+
+        Choices do not show the reward's zero, so this level rests on the features and the prior.
+        `compare_policies` does not. `initial` and `draws` are as in `counterfactual`.
+
+        >>> import bayes_irl as birl
+        >>> world = birl.datasets.gridworld(size=3)
+        >>> posterior = birl.fit(world.demos, world.mdp, world.features, draws=100)
+        >>> list(posterior.value(np.full((9, 5), 0.2)).summary().index)
+        ['reward only', 'with entropy']
+        """
+        return deciding.evaluated(self._fit, policy, None, initial, draws, compared=False)
+
+    def compare_policies(
+        self,
+        policy: PolicyLike,
+        baseline: PolicyLike | None = None,
+        *,
+        initial: Labels | Values | None = None,
+        draws: int | None = None,
+    ) -> PolicyValue:
+        """How much more `policy` earns than `baseline`. Each is (S, A), or None for the log's.
+
+        `initial` and `draws` are as in `counterfactual`.
+
+        >>> import bayes_irl as birl
+        >>> world = birl.datasets.gridworld(size=3)
+        >>> posterior = birl.fit(world.demos, world.mdp, world.features, draws=100)
+        >>> aimless = posterior.compare_policies(np.full((9, 5), 0.2))
+        >>> float(aimless.summary().loc["reward only", "prob_positive"])
+        0.0
+        """
+        return deciding.evaluated(self._fit, policy, baseline, initial, draws, compared=True)
+
+    def improve_policy(
+        self,
+        *,
+        regularization: float | None = None,
+        max_ratio: float | None = None,
+        entropy: bool = False,
+        initial: Labels | Values | None = None,
+        draws: int | None = None,
+    ) -> Improvement:
+        """A policy that earns more of the inferred reward and keeps near the log, by PRO-RL.
+
+        Args:
+            regularization: The price of departing from the log, in units of reward a step. The
+                default is the temperature over the root of the choices per logged state.
+            max_ratio: A cap, above 1, on the new policy's occupancy over that of the log.
+            entropy: Whether `.gain` counts the entropy bonus. With it the logged behaviour is
+                optimal, so the gain is never positive. `.summary()` gives both gains.
+            initial, draws: As in `counterfactual`.
+
+        Returns:
+            `.policy` (S, A), the `.gain` over the logged behaviour with its band,
+            `.probability_better` and `.coverage`.
+
+        >>> import bayes_irl as birl
+        >>> world = birl.datasets.gridworld(size=3)
+        >>> better = birl.fit(world.demos, world.mdp, world.features, draws=100).improve_policy()
+        >>> better.policy.shape, better.probability_better
+        ((9, 5), 1.0)
+        """
+        return deciding.improved(self._fit, regularization, max_ratio, entropy, initial, draws)
+
+    def plot_reward(
+        self,
+        actions: Labels | None = None,
+        states: Labels | None = None,
+        *,
+        order: str = "auto",
+        along: Columns | None = None,
+        at: Mapping | pd.Series | None = None,
+        between: ArrayLike | None = None,
+        prob: float = 0.9,
+        name: str = "reward",
+    ) -> "Figure":
+        """The reward's band along the states, with its floor drawn apart, a panel an action.
+
+        Args:
+            actions: By default the four most chosen.
+            states: Finite ones, by default all.
+            order: Of finite states: "states" for their own, or "mean" to rank them. "auto" ranks
+                many states unless they move along a line.
+            along: The column of a continuous state that varies, by default the first.
+            at: Its other columns mapped to values. Those left out stay at a central logged state.
+            between: A low and a high end for `along`, by default its logged range.
+            prob: The band's mass.
+            name: "reward" or "least_squares_reward".
+        """
+        from bayes_irl.results.plots import bands, canvas
+
+        check_name(name, bands.REWARDS)
+        view = View(states, order, along, at, between)
+        return canvas.show(bands.band_panels(self._fit, name, view, actions, prob))
+
+    def plot_policy(
+        self,
+        actions: Labels | None = None,
+        states: Labels | None = None,
+        *,
+        order: str = "auto",
+        along: Columns | None = None,
+        at: Mapping | pd.Series | None = None,
+        between: ArrayLike | None = None,
+        prob: float = 0.9,
+    ) -> "Figure":
+        """As `plot_reward`, for the policy, with the MLE policy and the observed frequencies."""
+        from bayes_irl.results.plots import bands, canvas
+
+        view = View(states, order, along, at, between)
+        return canvas.show(bands.band_panels(self._fit, "policy", view, actions, prob))
+
+    def plot_map(
+        self,
+        name: str = "reward",
+        action: Label | None = None,
+        *,
+        along: Columns | None = None,
+        at: Mapping | pd.Series | None = None,
+    ) -> "Figure":
+        """The mean and sd of a summary over the states' coordinates, or `along` two columns.
+
+        `action` defaults to the most chosen, and the "potential" needs none.
+        """
+        from bayes_irl.results.plots import canvas, maps
+
+        return canvas.show(maps.map_panels(self._fit, name, View(along=along, at=at), action))
+
+    def plot_coverage(self, *, along: Columns | None = None) -> "Figure":
+        """How many choices were logged in each state, or `along` one or two continuous columns."""
+        from bayes_irl.results.plots import canvas, maps
+
+        scores.require_log(self._fit, "A plot of coverage")
+        return canvas.show(maps.coverage_panels(self._fit, View(along=along)))
+
+    def plot_engines(self, other: "Posterior | None" = None, prob: float = 0.9) -> "Figure":
+        """The closed form against NUTS. A NUTS fit needs no `other`."""
+        from bayes_irl.results.plots import canvas, comparisons
+
+        check_prob(prob)
+        theirs = self._fit.closed_form() if other is None else other._fit
+        return canvas.show(comparisons.engine_panels(self._fit, theirs, prob))
+
+    def report(
+        self,
+        path: FilePath,
+        *,
+        title: str = "The reward behind the choices",
+        sensitivity: Sensitivity | None = None,
+        counterfactual: Counterfactual | None = None,
+        improvement: Improvement | None = None,
+        sections: Several | ReportSection = (),
+    ) -> None:
+        """Write the findings, plots and checks as one self-contained HTML file.
+
+        Pass the results of `sensitivity()`, `counterfactual(...)` and `improve_policy()` to include
+        them, and any `sections` of your own.
+        """
+        from bayes_irl.results.report.compose import write_report
+        from bayes_irl.results.report.decisions import decision_sections
+        from bayes_irl.results.report.limits import sensitivity_section
+        from bayes_irl.results.report.page import checked_sections
+
+        more = [] if sensitivity is None else [sensitivity_section(sensitivity)]
+        more += decision_sections(self._fit, counterfactual, improvement)
+        write_report(path, self._checks, self.trouble, title, more + checked_sections(sections))

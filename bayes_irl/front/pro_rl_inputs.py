@@ -1,25 +1,26 @@
 """The arguments of `pro_rl`, checked and put in the order of the labels."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import cast
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from bayes_irl.data.alignment import align
-from bayes_irl.data.features import align_features
+from bayes_irl.data.argument_types import ArrayLike, FeatureSet, Flags, Frame, Labels, PolicyLike
+from bayes_irl.data.arguments import real_array
 from bayes_irl.data.labels import as_index, factorize, listing, match, show
 from bayes_irl.data.limits import check_size
 from bayes_irl.data.table import InputTable, to_pandas
-from bayes_irl.data.transitions import real_array
 from bayes_irl.decisions.pro_rl import Regularizer, Rows
 from bayes_irl.errors import FitWarning, InputError, warn
+from bayes_irl.spaces.tabular.features import align_features
 from bayes_irl.spaces.tabular.space import TabularSpace
 
 
 def label_holder(
-    states: pd.Index, actions: pd.Index, terminal: Any, available: Any
+    states: pd.Index, actions: pd.Index, terminal: Labels | None, available: Flags | None
 ) -> TabularSpace:
     """A problem that only holds labels and aligns with them: its dynamics are never read."""
     size = len(states) * len(actions)
@@ -30,20 +31,19 @@ def label_holder(
     return TabularSpace(moves, 0, 1, states, actions, terminal, available)
 
 
-def read_initial(initial: Any) -> tuple[pd.Index, np.ndarray]:
+def read_initial(initial: Labels | Frame) -> tuple[pd.Index, np.ndarray]:
     """Labels, perhaps repeated, and their weights."""
     is_tally = isinstance(initial, pd.Series) and initial.name in ("count", "proportion")
     if isinstance(initial, Mapping) or is_tally:
-        initial = dict(initial)
-        labels, weight = as_index(initial), real_array(list(initial.values()), "initial_states")
+        tally = dict(cast(Mapping, initial))
+        labels, weight = as_index(tally), real_array(list(tally.values()), "initial_states")
     else:
-        if hasattr(initial, "columns"):
-            initial = to_pandas(initial, "initial_states")
-        elif hasattr(initial, "to_numpy"):
-            initial = np.asarray(initial)
+        if isinstance(initial, Frame):
+            labels = as_index(to_pandas(initial, "initial_states"))
         elif isinstance(initial, str) or not isinstance(initial, Iterable):
-            initial = [initial]
-        labels = as_index(initial)
+            labels = as_index([initial])
+        else:
+            labels = as_index(np.asarray(initial) if hasattr(initial, "to_numpy") else initial)
         weight = np.ones(len(labels))
         # Such a vector would pass for states: [1.0, 0.0, 0.0] for one start in 1, and two in 0.
         is_chance = labels.dtype.kind == "f" and len(labels) > 2 and labels.min() == 0
@@ -81,7 +81,7 @@ def with_initial(states: pd.Index, first: pd.Index) -> pd.Index:
     return factorize([part for _, part in states.append(new).to_frame().items()])[1]
 
 
-def read_behaviour(behaviour: Any, problem: TabularSpace, logged: np.ndarray) -> np.ndarray:
+def read_behaviour(behaviour: PolicyLike, problem: TabularSpace, logged: np.ndarray) -> np.ndarray:
     array = align(behaviour, problem.states, problem.actions, "behaviour")
     array[np.isnan(array)] = 0
     # A table made from the log has nothing to say about states in which the log has no action.
@@ -111,10 +111,10 @@ def refuse_impossible_rows(
         table.refuse(used & (behaviour[pair] == 0), action, fault)
 
 
-def read_regularizer(given: Any) -> Regularizer | None:
+def read_regularizer(given: Sequence[Callable] | None) -> Regularizer | None:
     if given is None:
         return None
-    if not (isinstance(given, tuple | list) and len(given) == 2 and all(map(callable, given))):
+    if not (len(given) == 2 and all(map(callable, given))):
         raise InputError(
             f"regularizer must be a pair of functions (f, derivative of f), not {show(given)}. "
             "Its strength goes in `regularization`."
@@ -122,13 +122,13 @@ def read_regularizer(given: Any) -> Regularizer | None:
     return Regularizer(*given)
 
 
-def read_features(given: Any, problem: TabularSpace, name: str) -> np.ndarray | None:
+def read_features(
+    given: FeatureSet | ArrayLike | None, problem: TabularSpace, name: str
+) -> np.ndarray | None:
     if given is None:
         return None
-    by_state, is_named = (
-        name == "value_features",
-        hasattr(given, "columns") or hasattr(given, "keys"),
-    )
+    by_state = name == "value_features"
+    is_named = isinstance(given, Frame) or hasattr(given, "keys")
     if not (is_named or hasattr(given, "dims")):
         array = real_array(given, name)
         leading = problem.available.shape[: 1 if by_state else 2]

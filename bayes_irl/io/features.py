@@ -1,7 +1,6 @@
 """Reading features from a file."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
 
 import pandas as pd
 
@@ -22,11 +21,11 @@ def read_features(
     action: Columns | None = None,
     *,
     columns: Columns | None = None,
-    categorical: Mapping[Any, Any] | None = None,
+    categorical: Mapping | None = None,
     sheet: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
-) -> dict[Any, pd.Series]:
+) -> dict[Hashable, pd.Series]:
     """Features for `fit`, from a file with a row for each state, action or pair.
 
     `state` and `action` name its key columns, if they are not so called. `columns` lists the
@@ -46,17 +45,15 @@ def read_features(
 
 def features_in_file(
     path: FilePath,
-    log: Mapping[str, Any],
+    log: Mapping[str, Columns],
     options: FileOptions,
     state: Columns = None,
     action: Columns = None,
     columns: Columns = None,
-    categorical: Mapping[Any, Any] | None = None,
-) -> dict[Any, pd.Series]:
+    categorical: Mapping | None = None,
+) -> dict[Hashable, pd.Series]:
     """`read_features`, where a key that is not named may also be called as it is in the `log`."""
     named, categorical = {"state": state, "action": action}, categorical or {}
-    if not isinstance(categorical, Mapping):
-        raise InputError('categorical must map columns to their base, as in {"terrain": "grass"}.')
     candidates = {
         role: [as_list(log.get(role, role)), [role]] if names is None else [as_list(names)]
         for role, names in named.items()

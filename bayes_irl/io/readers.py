@@ -1,8 +1,9 @@
 """Reading a log from a file."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from itertools import chain
-from typing import Any
+
+import pandas as pd
 
 from bayes_irl.data.argument_types import Column, Columns, Duration, FilePath
 from bayes_irl.data.arguments import as_path
@@ -23,7 +24,7 @@ def read_demonstrations(
     state: Columns = "state",
     action: Columns = "action",
     episode: Columns | None = None,
-    step: Columns | None = None,
+    step: Column | None = None,
     next_state: Columns | None = None,
     count: Column | None = None,
     *,
@@ -64,14 +65,14 @@ def read_demonstrations(
         return Demonstrations.from_log(reduce_lazily(scan, columns, str(path), headers, decimal))
 
 
-def read_transitions(
-    source: Any,
+def read_transitions[Loaded](
+    source: Loaded | FilePath,
     state: Columns,
     action: Columns,
     next_state: Columns,
-    numbers: list[Any],
+    numbers: list[Hashable],
     options: FileOptions,
-) -> Any:
+) -> Loaded | pd.DataFrame:
     """A table of moves, from a file or as it is."""
     names = [*as_list(state), *as_list(action), *as_list(next_state), *numbers]
     return frame_or_file(source, names, options)

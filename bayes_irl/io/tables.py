@@ -14,11 +14,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import pandas as pd
 from pyarrow import ArrowException
 
+from bayes_irl.data.argument_types import FilePath
 from bayes_irl.data.arguments import as_path
 from bayes_irl.data.cells import INVISIBLE, tidy
 from bayes_irl.data.labels import listing, show
@@ -26,6 +27,9 @@ from bayes_irl.data.limits import LIMITS, check_size
 from bayes_irl.data.table import header_key
 from bayes_irl.errors import InputError, warn
 from bayes_irl.io.parquet import is_parquet, load_parquet
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineWorkbook
 
 UNPACKERS: dict[str, Callable] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 DELIMITERS = ",;\t|"
@@ -38,6 +42,13 @@ GIVE_ENCODING = (
     'European), "cp1251" (Cyrillic), "gbk" (Chinese), "cp932" (Japanese) or another. A table from '
     "Stata, SAS or SPSS can be read with pandas, and passed as a frame."
 )
+# What Western text has beyond ASCII: an accent beside a plain letter, or a sign, each on its own.
+# Other scripts come in runs when they are read as Windows-1252, and ð, ý and þ are Turkish as well.
+_ACCENT = "(?:ç[ãõ]|ää|öö|éé|[äöü]ß|[à-ïñ-öø-üßœ])"
+WESTERN = re.compile(
+    rf"(?i)(?<![^\0-~])(?:(?<=[a-z])’?{_ACCENT}|{_ACCENT}(?=[a-z])|(?<=[a-z] )[àéè](?= [a-z])"
+    r"|(?<=\d)[ªº]|(?<=m)[²³]|\xa0?[€£°µ‘’“”–—…«»¿¡©®™½×±]|\xa0)(?![^\0-~])"
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +60,7 @@ class FileOptions:
     encoding: str | None = None
 
     @classmethod
-    def pop_from(cls, keywords: dict[str, Any]) -> Self:
+    def pop_from(cls, keywords: dict) -> Self:
         return cls(*(keywords.pop(field.name, None) for field in fields(cls)))
 
 
@@ -69,7 +80,7 @@ def reading(path: Path, *faults: type[Exception]) -> Iterator[None]:
 
 
 def read_text(path: Path, encoding: str | None = None, remedy: str = GIVE_ENCODING) -> str:
-    """A file's text. A code page is never guessed: a table has too few words to tell them apart."""
+    """A file's text. A table has too few words to tell code pages apart, but for plain Western."""
     with reading(path, LookupError, zlib.error, lzma.LZMAError):
         _check_bytes(path.stat().st_size, path)
         with UNPACKERS.get(path.suffix.lower(), open)(path, "rb") as file:
@@ -80,22 +91,36 @@ def read_text(path: Path, encoding: str | None = None, remedy: str = GIVE_ENCODI
             return data.decode(encoding or json.detect_encoding(data))
         except UnicodeDecodeError as error:
             line = data.count(b"\n", 0, error.start) + 1
+            text = data.decode("cp1252", "replace")
+            if encoding is None and WESTERN.sub("", text).isascii():
+                near = show(text[max(error.start - 8, 0) : error.start + 8])
+                warn(
+                    f"{path} is read as Windows-1252, so that line {line} has {near}. To be sure, "
+                    "save it as UTF-8, or give a table its `encoding`."
+                )
+                return text
             raise InputError(
                 f"{path}, line {line} is not text in {encoding or 'UTF-8'}. {remedy}"
             ) from error
+
+
+def _empty(path: Path) -> InputError:
+    return InputError(f"{path} is empty. It needs a header and at least one row.")
 
 
 def _check_bytes(size: int, path: Path) -> None:
     check_size(size, "bytes of text or workbook", str(path), "Convert it to Parquet.")
 
 
-def frame_or_file(source: Any, names: Sequence[Hashable], options: FileOptions) -> Any:
+def frame_or_file[Loaded](
+    source: Loaded | FilePath, names: Sequence[Hashable], options: FileOptions
+) -> Loaded | pd.DataFrame:
     """The table in a file, as `read_table` gives it, or else `source` as it is."""
     return read_table(source, names, options) if isinstance(source, str | os.PathLike) else source
 
 
-def read_table(path: Any, names: Sequence[Hashable], options: FileOptions) -> pd.DataFrame:
-    """A file's cells for `Table` to read, indexed by row number.
+def read_table(path: FilePath, names: Sequence[Hashable], options: FileOptions) -> pd.DataFrame:
+    """A file's cells for `InputTable` to read, indexed by row number.
 
     The header is the first row that has the most of the columns in `names`.
     """
@@ -112,7 +137,7 @@ def read_table(path: Any, names: Sequence[Hashable], options: FileOptions) -> pd
     return frame
 
 
-def _find_header(rows: Sequence[Sequence[Any]], expected: set[str]) -> tuple[int, int]:
+def _find_header(rows: Sequence[Sequence[object]], expected: set[str]) -> tuple[int, int]:
     """The position of the header among the first rows, and how many expected names it has."""
     keys = [
         {header_key(str(cell).strip().strip(INVISIBLE + "\"'")) for cell in row} - {""}
@@ -139,7 +164,7 @@ def _text_grid(path: Path, expected: set[str], encoding: str | None) -> tuple[pd
     with reading(path, csv.Error):
         header, delimiter = _header_and_delimiter(lines, expected)
     if not lines[header].strip():
-        raise InputError(f"{path} is empty. It needs a header and at least one row.")
+        raise _empty(path)
     with reading(path):
         grid = pd.read_csv(
             io.BytesIO(("\n" * header + text[sum(map(len, lines[:header])) :]).encode()),
@@ -169,7 +194,7 @@ def _workbook_grid(path: Path, expected: set[str], sheet: str | None) -> pd.Data
         n: _find_header(rows[:HEADER_SEARCH_ROWS], expected) for n, rows in sheets.items() if rows
     }
     if not found:
-        raise InputError(f"{path} is empty. It needs a header and at least one row.")
+        raise _empty(path)
     most = max(score for _, score in found.values())
     best = [name for name, (_, score) in found.items() if score == most]
     if len(best) > 1 and most:
@@ -178,7 +203,7 @@ def _workbook_grid(path: Path, expected: set[str], sheet: str | None) -> pd.Data
     return grid.map(_cell_text)
 
 
-def _sheet_rows(book: Any, name: str) -> list[list[Any]]:
+def _sheet_rows(book: "CalamineWorkbook", name: str) -> list[list]:
     """A sheet's cells. One merged down a column, as an episode's name often is, fills each row."""
     sheet = book.get_sheet_by_name(name, load_merged_cells=True)
     rows = sheet.to_python(skip_empty_area=False)
@@ -188,7 +213,7 @@ def _sheet_rows(book: Any, name: str) -> list[list[Any]]:
     return rows
 
 
-def _cell_text(cell: Any) -> str:
+def _cell_text(cell: object) -> str:
     if not isinstance(cell, float):
         return str(cell)
     # A stored 1.234 is known to be no thousand, which a fourth decimal puts beyond doubt.
@@ -201,7 +226,7 @@ def _under_header(cells: pd.DataFrame, path: Path) -> pd.DataFrame:
     grid = pd.DataFrame({position: tidy(cells[position]) for position in cells.columns})
     header = grid.iloc[0].dropna()
     if header.empty:
-        raise InputError(f"{path} is empty. It needs a header and at least one row.")
+        raise _empty(path)
     # Files joined end to end repeat their header.
     repeats = pd.concat([grid[position] == name for position, name in header.items()], axis=1)
     grid = grid[grid.notna().any(axis=1) & ~repeats.all(axis=1)]

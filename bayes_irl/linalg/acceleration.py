@@ -5,8 +5,15 @@ SciPy's version owns the loop. Here the caller caps each step and keeps each rou
 
 import numpy as np
 
+from bayes_irl.linalg.floats import TINY
+
 MEMORY = 5
+# Rounds that barely differ would be extrapolated until round-off showed.
 LONGEST_REACH = 30
+# Past rounds are often collinear, or equal, and the mix would be singular.
+RIDGE = 1e-4
+# Steps never lengthen again, so a few bad rounds would otherwise stall the search.
+LEAST_RELAXATION = 0.1
 
 
 class Anderson:
@@ -16,7 +23,7 @@ class Anderson:
 
     def restart(self) -> None:
         """Forget the past and take shorter steps, after a round that made matters worse."""
-        self._history, self._relaxation = [], max(self._relaxation / 2, 0.1)
+        self._history, self._relaxation = [], max(self._relaxation / 2, LEAST_RELAXATION)
 
     def moves(
         self, before: list[np.ndarray], after: list[np.ndarray], weights: list[np.ndarray | float]
@@ -36,9 +43,8 @@ class Anderson:
             places = np.stack([here - old for old, _ in self._history], axis=1)
             weighted = gaps * weight[:, None]
             gram = weighted.T @ weighted
-            gram += 1e-4 * np.diag(np.diag(gram)) + 1e-30 * np.eye(len(gram))
+            gram += np.diag(RIDGE * np.diag(gram) + TINY)
             mix = np.linalg.solve(gram, weighted.T @ (gap * weight))
-            # Rounds that barely differ would be extrapolated until round-off showed.
             if np.abs(mix).max() < LONGEST_REACH:
                 move -= (places + self._relaxation * gaps) @ mix
         self._history = [*self._history[1 - MEMORY :], (here, gap)]

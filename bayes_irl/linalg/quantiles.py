@@ -5,6 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from bayes_irl.linalg.floats import TINY
+
+# A quantile is found once its level is this near, or its bracket this narrow (at a point mass).
+LEVEL_TOLERANCE, BRACKET_TOLERANCE = 1e-7, 1e-12
+MOST_STEPS = 60  # enough for bisection alone to reach round-off
+
 
 class Marginals(NamedTuple):
     mean: np.ndarray
@@ -18,17 +24,19 @@ def mixture_marginals(
     """`means` and `variances` have the components on their first axis."""
     mean = np.tensordot(weights, means, 1)
     sd = np.sqrt(np.tensordot(weights, variances + (means - mean) ** 2, 1))
-    sds = np.sqrt(variances) + 1e-300
+    sds = np.sqrt(variances) + TINY
     quantiles = []
     for level in levels:
         each = means + ndtri(level) * sds
         low, high, guess = each.min(axis=0), each.max(axis=0), np.tensordot(weights, each, 1)
         # Newton's method, kept inside the bracket that the components' own quantiles give.
-        for _ in range(60):
+        # SciPy's `find_root` has no use for the density, and takes twice the time and memory.
+        for _ in range(MOST_STEPS):
             with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
                 standard = (guess - means) / sds
                 miss = np.tensordot(weights, ndtr(standard), 1) - level
-                if np.all((np.abs(miss) < 1e-7) | (high - low <= 1e-12 * (1 + np.abs(guess)))):
+                is_narrow = high - low <= BRACKET_TOLERANCE * (1 + np.abs(guess))
+                if np.all((np.abs(miss) < LEVEL_TOLERANCE) | is_narrow):
                     break
                 density = np.tensordot(weights, np.exp(-0.5 * standard**2) / sds, 1)
                 newton = guess - miss * np.sqrt(2 * np.pi) / density

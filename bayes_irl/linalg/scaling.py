@@ -24,6 +24,7 @@ def column_scaling(values: np.ndarray) -> tuple[float, float, float]:
     >>> column_scaling(np.exp(2 * np.random.default_rng(0).normal(size=1000)))[2] < LINEAR_RANGE
     True
     """
+    # A few far values must not set the scale.
     trimmed = np.clip(values, *np.quantile(values, [0.01, 0.99]))
     spread = trimmed.std() if np.ptp(trimmed) else values.std() if np.ptp(values) else 1.0
     scaling = trimmed.mean(), spread, LINEAR_RANGE

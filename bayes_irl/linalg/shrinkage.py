@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from bayes_irl.spaces.basis.columns import covariance_root
+from bayes_irl.linalg.solvers import covariance_root
 
 # The prior's variance over the noise's: every power of ten is as likely as any other.
 _SIGNAL_TO_NOISE = np.geomspace(1e-12, 1e8, 41)[:, None, None]
@@ -29,10 +29,10 @@ def shrunk(
     """
     root = covariance_root(prior)
     strengths, vectors = np.linalg.eigh(root.T @ gram @ root)
-    seen = strengths > 1e-14 * strengths.max(initial=0) + 1e-300
+    seen = strengths > 1e-14 * strengths.max(initial=0)  # the rest is round-off
     directions, strengths = root @ vectors[:, seen], strengths[seen, None]
     scores, squares = directions.T @ cross, noise.errors**2
-    variance = squares.sum(axis=0) / noise.total + 1e-20
+    variance = squares.sum(axis=0) / noise.total + 1e-20  # a constant target has no noise
     # The sample can miss the few rows that carry a direction, so none is quieter than average.
     scatter = np.maximum(((noise.inputs @ directions) ** 2).T @ squares, strengths * variance)
     signal = _SIGNAL_TO_NOISE * variance * strengths**2

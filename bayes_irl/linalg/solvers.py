@@ -164,3 +164,11 @@ class IterativeSystem:
 
     def log_determinant(self) -> float:
         raise TypeError("An iterative solve gives no determinant.")
+
+
+def covariance_root(covariance: np.ndarray) -> np.ndarray:
+    """A square matrix L with L Lᵀ = covariance, whose null directions stay exactly null."""
+    scale = np.sqrt(np.maximum(np.diag(covariance), 1e-200))  # its square must not underflow
+    strengths, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
+    strengths[strengths < 1e-13] = 0.0  # the root would magnify round-off to 1e-8
+    return scale[:, None] * vectors * np.sqrt(strengths)

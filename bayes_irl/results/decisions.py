@@ -1,17 +1,18 @@
 """The results of asking "what if?", "what is it worth?" and "can we do better?"."""
 
 import textwrap
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from numpy.typing import DTypeLike
 
 from bayes_irl.data.arguments import require_count
 from bayes_irl.data.checking import type_checked
 from bayes_irl.data.labels import listing
 from bayes_irl.decisions.pro_rl import Coverage, SaddlePoint
 from bayes_irl.decisions.questions import Change, Evaluation
-from bayes_irl.results.fitted import Fitted
+from bayes_irl.engines.fit import Fit
 from bayes_irl.results.outcomes import COUNTED, Outcomes
 from bayes_irl.results.printing import WIDTH
 
@@ -33,14 +34,14 @@ class Counterfactual(Outcomes):
         notes: What the answer assumes beyond the fit, in plain sentences.
     """
 
-    def __init__(self, fitted: Fitted, change: Change, changes: list[str], n_draws: int) -> None:
-        super().__init__(fitted, change.embedding.changed, change, n_draws)
+    def __init__(self, fit: Fit, change: Change, changes: list[str], n_draws: int) -> None:
+        super().__init__(fit, change.embedding.changed, change, n_draws)
         self.changes, self.notes = changes, []
-        if self.mdp.discount != fitted.problem.discount:
+        if self.mdp.discount != change.fitted.discount:
             self.notes.append(
                 f"{ZERO_UNKNOWN}, and a change in value across discounts rests on it."
             )
-        elif self.mdp.is_terminal.any() and not fitted.problem.is_terminal.any():
+        elif self.mdp.is_terminal.any() and not change.fitted.is_terminal.any():
             self.notes.append(f"{ZERO_UNKNOWN}, and the worth of ending an episode rests on it.")
 
     def largest_changes(self, count: int = 10, prob: float = 0.9) -> pd.DataFrame:
@@ -77,8 +78,8 @@ class Counterfactual(Outcomes):
 class PolicyValue(Outcomes):
     """What a policy earns, from `Posterior.value`, or how much more, from `compare_policies`."""
 
-    def __init__(self, fitted: Fitted, evaluation: Evaluation, n_draws: int) -> None:
-        super().__init__(fitted, fitted.problem, evaluation, n_draws)
+    def __init__(self, fit: Fit, evaluation: Evaluation, n_draws: int) -> None:
+        super().__init__(fit, fit.rewards().problem, evaluation, n_draws)
         self._headline = "value_change" if evaluation.compared else "value"
 
     def summary(self, name: str | None = None, prob: float = 0.9) -> pd.DataFrame:
@@ -114,7 +115,7 @@ class Improvement(PolicyValue):
 
     def __init__(
         self,
-        fitted: Fitted,
+        fit: Fit,
         solution: SaddlePoint,
         behaviour: np.ndarray,
         initial: np.ndarray,
@@ -124,7 +125,7 @@ class Improvement(PolicyValue):
         regularization: float,
         max_ratio: float | None,
     ) -> None:
-        super().__init__(fitted, Evaluation(solution.policy, None, initial, True), n_draws)
+        super().__init__(fit, Evaluation(solution.policy, None, initial, True), n_draws)
         self.policy: np.ndarray = solution.policy
         self.ratio: np.ndarray = solution.ratio
         self.coverage: Coverage = solution.coverage
@@ -176,14 +177,14 @@ class Improvement(PolicyValue):
     def to_frame(self) -> pd.DataFrame:
         """A row for each pair, with its `policy`, `behaviour`, `ratio` and logged `count`."""
         columns = {"policy": self.policy, "behaviour": self.behaviour, "ratio": self.ratio}
-        columns["count"] = self._fitted.model.counts
+        columns["count"] = self._rewards.counts
         return pd.DataFrame({k: v.ravel() for k, v in columns.items()}, self._index("policy"))
 
     def labelled_policy(self) -> pd.DataFrame:
         """`policy`, with the states as rows and the actions as columns."""
         return pd.DataFrame(self.policy, self.mdp.states, self.mdp.actions)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.policy, dtype=dtype, copy=copy)
 
     def _facts(self) -> dict[str, str]:

@@ -3,11 +3,11 @@
 import os
 import re
 from pathlib import Path
-from typing import Any
 from uuid import uuid4
 
 import pandas as pd
 
+from bayes_irl.data.argument_types import FilePath
 from bayes_irl.data.arguments import as_path
 from bayes_irl.errors import InputError
 
@@ -15,9 +15,9 @@ from bayes_irl.errors import InputError
 FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@]")
 
 
-def checked_path(path: Any, name: str = "`path`") -> Path:
+def checked_path(path: FilePath, name: str = "`path`") -> Path:
     """A file that could be written. `name` is what messages call it."""
-    target = as_path(path, name)
+    target = as_path(path)
     if target.is_dir():
         raise InputError(f"{name}: {target} is a folder. Name a file.")
     if not target.parent.is_dir():
@@ -27,7 +27,7 @@ def checked_path(path: Any, name: str = "`path`") -> Path:
     return target
 
 
-def write_atomically(path: Any, content: bytes) -> None:
+def write_atomically(path: FilePath, content: bytes) -> None:
     """A failure or an interruption leaves any earlier file as it was."""
     target = checked_path(path).resolve()
     if target.exists() and not target.is_file():
@@ -46,7 +46,7 @@ def write_atomically(path: Any, content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def write_csv(table: pd.DataFrame, path: Any) -> None:
+def write_csv(table: pd.DataFrame, path: FilePath) -> None:
     """With a byte-order mark, by which spreadsheets know UTF-8."""
     if checked_path(path).suffix.lower() != ".csv":
         raise InputError(f"`path` must end in .csv, but it is {path}.")
@@ -54,5 +54,5 @@ def write_csv(table: pd.DataFrame, path: Any) -> None:
     write_atomically(path, flat.to_csv(index=False).encode("utf-8-sig"))
 
 
-def _inert(cell: Any) -> Any:
+def _inert(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell

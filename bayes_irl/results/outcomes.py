@@ -8,14 +8,14 @@ import pandas as pd
 
 from bayes_irl.data.checking import type_checked
 from bayes_irl.decisions.questions import Answers, Question
-from bayes_irl.decisions.stack import stack_size
 from bayes_irl.decisions.worlds import Worlds, WorldSampler
+from bayes_irl.engines.fit import Fit
 from bayes_irl.linalg.quantiles import Marginals, StreamingMarginals
 from bayes_irl.memory import require_memory
 from bayes_irl.progress import progress_bar
-from bayes_irl.results.fitted import Fitted
-from bayes_irl.results.summaries import band_table, check_request, pair_index, state_index
+from bayes_irl.results.summaries import band_table, check_name, check_prob, pair_index, state_index
 from bayes_irl.spaces.tabular.space import TabularSpace
+from bayes_irl.spaces.tabular.stack import stack_size
 
 COUNTED = pd.Index(["reward only", "with entropy"], name="counting")
 MOST_HELD_VALUES = 2_000_000
@@ -31,13 +31,11 @@ class Outcomes:
     any other.
     """
 
-    def __init__(
-        self, fitted: Fitted, problem: TabularSpace, question: Question, n_draws: int
-    ) -> None:
-        self._fitted, self._question = fitted, question
+    def __init__(self, fit: Fit, problem: TabularSpace, question: Question, n_draws: int) -> None:
+        self._fit, self._question, self._rewards = fit, question, fit.rewards()
         self.mdp, self.n_draws = problem, n_draws
-        size = min(stack_size(fitted.problem), stack_size(problem))
-        self._worlds = WorldSampler(fitted.result, fitted.problem, n_draws, size)
+        size = min(stack_size(self._rewards.problem), stack_size(problem))
+        self._worlds = WorldSampler(self._rewards, n_draws, size)
         self._held: dict[str, np.ndarray] = {}
         self._bands = {0.9: self._find_bands(0.9)}
 
@@ -53,7 +51,8 @@ class Outcomes:
         compared, each with "_change" added is the first less the second. Values have a row
         without the entropy bonus and a row with it.
         """
-        check_request(name, prob, self.names)
+        check_name(name, self.names)
+        check_prob(prob)
         if name in self._held:
             stream = self._stream(self.n_draws, prob)
             stream.add(np.moveaxis(self._held[name], 0, -1))
@@ -69,7 +68,7 @@ class Outcomes:
 
     def draws(self, name: str) -> np.ndarray:
         """Every draw of a quantity, with the draws first, and in one order for all quantities."""
-        check_request(name, 0.9, self.names)
+        check_name(name, self.names)
         if name in self._held:
             return self._held[name].copy()
         shape = self._bands[0.9][name].mean.shape
@@ -80,8 +79,8 @@ class Outcomes:
             values[positions] = answers[name]
         return values
 
-    def is_from(self, fitted: Fitted) -> bool:
-        return fitted is self._fitted
+    def is_from(self, fit: Fit) -> bool:
+        return fit is self._fit
 
     @cached_property
     def floor_share(self) -> pd.Series:
@@ -95,8 +94,8 @@ class Outcomes:
     @cached_property
     def _floor(self) -> dict[str, np.ndarray]:
         spreads = {name: band.sd for name, band in self._bands[0.9].items()}
-        has_estimates = self.mdp.uncertainty or self._fitted.problem.uncertainty
-        if self._fitted.model.known_log_policy is not None and not has_estimates:
+        has_estimates = self.mdp.uncertainty or self._rewards.problem.uncertainty
+        if self._fit.demos is None and not has_estimates:
             return spreads
         count = self._worlds.n_floor_draws
         streams = {name: self._stream(count, 0.9) for name in spreads}
@@ -132,7 +131,7 @@ class Outcomes:
     def _answers(
         self, batches: Iterator[Worlds], count: int
     ) -> Iterator[tuple[np.ndarray, Answers]]:
-        with progress_bar("Solving", count, "draws", self._fitted.progress) as bar:
+        with progress_bar("Solving", count, "draws", self._fit.settings.progress) as bar:
             for worlds in batches:
                 yield worlds.positions, self._question.answer(worlds)
                 bar.update(len(worlds.positions))

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayes_irl.results.wording import action_name, number, quoted
-from bayes_irl.spaces.tabular.space import TabularSpace
+from bayes_irl.data.argument_types import NamedFeatures
+from bayes_irl.data.wording import action_name, number, quoted
+from bayes_irl.spaces.survey import Survey
 
 MOST_POOLS = 200
 BINS = 5
@@ -18,34 +19,35 @@ class Pools(NamedTuple):
     names: list[str]  # as the subject of a sentence
 
 
-def compares_items(problem: TabularSpace) -> bool:
+def compares_items(survey: Survey) -> bool:
     """Whether a state is a tuple of items, and each action picks one of them."""
-    return list(problem.states.names) == list(problem.actions) and problem.n_actions > 1
+    parts, actions = survey.coordinates(survey.at())["state"].names, survey.space.actions
+    return list(parts) == list(actions) and len(actions) > 1
 
 
-def alternatives(problem: TabularSpace) -> tuple[np.ndarray, pd.Index]:
+def alternatives(survey: Survey) -> tuple[np.ndarray, pd.Index]:
     """What each pair (S, A) picks, as a position among the actions or the items compared."""
-    shape = problem.available.shape
-    if compares_items(problem):
-        codes, items = pd.factorize(problem.states.to_frame().to_numpy().ravel())
+    states, actions = survey.at(), survey.space.actions
+    shape = states.available.shape
+    if compares_items(survey):
+        codes, items = pd.factorize(survey.labels(states).to_frame().to_numpy().ravel())
         return codes.reshape(shape), pd.Index(items, tupleize_cols=False)
-    return np.broadcast_to(np.arange(problem.n_actions), shape), problem.actions.to_flat_index()
+    return np.broadcast_to(np.arange(len(actions)), shape), actions.to_flat_index()
 
 
-def by_alternative(problem: TabularSpace, offered: np.ndarray) -> Pools:
+def by_alternative(survey: Survey, offered: np.ndarray) -> Pools:
     """A pool for each action or item. `offered` (S, A) is how often a pair was on offer."""
-    codes, labels = alternatives(problem)
-    name = quoted if compares_items(problem) else action_name
+    codes, labels = alternatives(survey)
+    name = quoted if compares_items(survey) else action_name
     return _most_offered(codes, list(map(name, labels)), offered)
 
 
-def along_features(
-    problem: TabularSpace, names: pd.Index, features: np.ndarray, offered: np.ndarray
-) -> Iterator[Pools]:
+def along_features(survey: Survey, features: NamedFeatures, offered: np.ndarray) -> Iterator[Pools]:
     """For each feature, a pool for each stretch of its values."""
     shown = offered > 0
     first = np.arange(len(shown))[:, None], shown.argmax(axis=1)[:, None]
-    for name, feature in zip(names, np.moveaxis(features, 2, 0), strict=True):
+    columns = np.moveaxis(survey.columns(features, survey.at()), 2, 0)
+    for name, feature in zip(features.names, columns, strict=True):
         values = feature[shown]
         levels = np.unique(values)
         of_state = not np.any(shown & (feature != feature[first]))
@@ -60,7 +62,7 @@ def along_features(
         stretches = [_stretch(name, values[codes[shown] == code]) for code in range(len(levels))]
         if of_state:
             # Such a feature tells no action from another, so each action is followed along it.
-            actions = by_alternative(problem, offered)
+            actions = by_alternative(survey, offered)
             codes = codes * len(actions.names) + actions.numbers
             pooled = [f"{action}, where {each}," for each in stretches for action in actions.names]
         else:

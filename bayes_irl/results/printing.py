@@ -1,92 +1,40 @@
-"""The printed form of a posterior."""
+"""A posterior as it is printed, and as a notebook shows it."""
 
 import textwrap
-from collections.abc import Callable
-from functools import partial
+from html import escape
 
-import numpy as np
 import pandas as pd
 
-from bayes_irl.data.display import counted
-from bayes_irl.model.priors import ScalePrior
-from bayes_irl.results.fitted import Fitted
+from bayes_irl.data.display import counted, facts_html, without_mathematics
+from bayes_irl.engines.fit import Fit
 from bayes_irl.results.summaries import summarise
 
 WIDTH = 100
 MOST_ROWS = 30
-# The logarithm of a smaller count is mostly that of the smoothing.
-FEWEST_CHOICES = 5
-COEFFICIENTS = "Coefficients, with 90% bands"
-SCALES = "Residual scales: the reward that the features leave unexplained"
+HEADING = "Posterior over rewards"
 
 
-def facts(fitted: Fitted) -> dict[str, str]:
+def facts(fit: Fit) -> dict[str, str]:
     """The data's size, the problem, the priors and the engine, a line for each."""
-    problem, priors, result = fitted.problem, fitted.model.priors, fitted.result
-    states, data = counted(problem.n_states, "state"), "an exactly known policy"
-    if fitted.demos is not None:
-        visited = np.count_nonzero(fitted.model.visits)
-        data = f"{fitted.demos.describe()}, from {visited:,} of {states}"
-    draws = result.n_draws // fitted.chains
-    return {
-        "Data": data,
-        "Problem": (
-            f"{states}, {counted(problem.n_actions, 'action')}, discount "
-            f"{problem.discount:.10g}, temperature {problem.temperature:g}, "
-            f"{'known' if problem.uncertainty is None else 'estimated'} dynamics"
-        ),
-        "Coefficient prior": priors.coefficients.description,
-        "Potential prior": priors.potential.description,
-        "Residual scales": describe_scales(*priors.scales) if priors.has_residual else "none",
-        "Method": describe_engine(fitted.method, fitted.chains, draws, result.approximation.seed),
+    model, settings, potential = fit.model, fit.settings, fit.model.potential_prior
+    scales = ", ".join(f"{scale.name} {scale.description}" for scale in model.scales)
+    engine = f"NUTS, {counted(settings.chains, 'chain')} of" if fit.statistics else "closed form,"
+    return fit.survey.facts() | {
+        "Coefficient prior": model.coefficients.prior.description,
+        "Potential prior": "too wide to matter" if potential is None else potential.description,
+        "Residual scales": scales if model.has_residual else "none",
+        "Method": f"{engine} {settings.draws:,} draws, seed {settings.seed}",
     }
 
 
-def describe_scales(state: ScalePrior, action: ScalePrior) -> str:
-    return f"state {state.description}, action {action.description}"
-
-
-def describe_engine(method: str, chains: int, draws: int, seed: int) -> str:
-    engine = f"NUTS, {counted(chains, 'chain')} of" if method == "nuts" else "closed form,"
-    return f"{engine} {draws:,} draws, seed {seed}"
-
-
-def headline_tables(
-    summary: Callable[[str], pd.DataFrame], has_features: bool, has_residual: bool
-) -> dict[str, pd.DataFrame]:
-    """The summaries that a posterior shows unasked, under their titles."""
-    parts = (COEFFICIENTS, "coefficients", has_features), (SCALES, "residual_scale", has_residual)
-    return {title: summary(name) for title, name, present in parts if present}
-
-
-def sound_least_squares(fitted: Fitted) -> np.ndarray | None:
-    """Algorithm 1's coefficients, or None where thin data would only draw them towards 0.
-
-    They rest on the log frequency of every action in every state, so each must be well counted.
-    """
-    available = fitted.problem.available
-    counts = fitted.model.counts[available & (available.sum(axis=1, keepdims=True) > 1)]
-    if fitted.demos is not None and (counts < FEWEST_CHOICES).any():
-        return None
-    return fitted.least_squares.coefficients
-
-
-def finite_tables(fitted: Fitted) -> dict[str, pd.DataFrame]:
-    """The headline tables, with any sound least-squares estimate beside the coefficients."""
-    model, summary = fitted.model, partial(summarise, fitted, prob=0.9)
-    tables = headline_tables(summary, model.n_features > 0, model.priors.has_residual)
-    if model.n_features and (point := sound_least_squares(fitted)) is not None:
-        tables[COEFFICIENTS].insert(5, "least_squares", point)
-    return tables
-
-
-def lay_out(lines: dict[str, str], tables: dict[str, pd.DataFrame], trouble: list[str]) -> str:
+def as_text(fit: Fit, trouble: list[str]) -> str:
     """Facts, then tables under their titles, then the trouble and what to call next."""
+    lines = facts(fit)
     margin = max(map(len, lines)) + 2
     listed = [f"  {name + ':':<{margin}}{text}" for name, text in lines.items()]
-    parts = ["\n".join(["Posterior over rewards", *listed])]
-    for title, table in tables.items():
-        shown = table.rename_axis(None).to_string(
+    parts = ["\n".join([HEADING, *listed])]
+    for title, table in _tables(fit).items():
+        shown = table.to_string(
             float_format="{:.4g}".format,
             formatters={"r_hat": "{:.3f}".format, "ess_bulk": "{:.0f}".format},
             max_rows=MOST_ROWS,
@@ -99,3 +47,28 @@ def lay_out(lines: dict[str, str], tables: dict[str, pd.DataFrame], trouble: lis
     parts.append("\n".join(["Trouble", *items]) if trouble else "Trouble: none found")
     parts.append('Next: .summary("reward"), .summary("policy"), .draws, .report("report.html")')
     return "\n\n".join(parts)
+
+
+def as_html(fit: Fit, trouble: list[str]) -> str:
+    parts = [facts_html(HEADING, facts(fit))]
+    for title, table in _tables(fit).items():
+        html = table.to_html(float_format="{:.4g}".format, max_rows=MOST_ROWS, border=0)
+        parts.append(f"<b>{title}</b>{html}")
+    items = "".join(f"<li>{escape(each)}</li>" for each in trouble)
+    parts.append(f"<b>Trouble</b><ul>{items}</ul>" if trouble else "<p>Trouble: none found</p>")
+    return without_mathematics("".join(parts))
+
+
+def _tables(fit: Fit) -> dict[str, pd.DataFrame]:
+    """The summaries that a posterior shows unasked, under their titles."""
+    tables = {}
+    if len(fit.feature_names):
+        table = tables["Coefficients, with 90% bands"] = summarise(fit, "coefficients")
+        if (point := fit.sound_least_squares()) is not None:
+            place = len(table.columns.difference(["r_hat", "ess_bulk"]))
+            table.insert(place, "least_squares", point)
+    tables |= {f'Effects of the term "{name}"': summarise(fit, name) for name in fit.effects}
+    if fit.model.has_residual:
+        title = "Residual scales: the reward that the features leave unexplained"
+        tables[title] = summarise(fit, "residual_scale")
+    return {title: table.rename_axis(None) for title, table in tables.items()}

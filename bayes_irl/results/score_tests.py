@@ -10,9 +10,6 @@ import numpy as np
 from scipy import sparse
 from scipy.special import chdtrc
 
-from bayes_irl.linalg.softmax import average
-from bayes_irl.spaces.tabular.process import Process
-
 # Cochran's rule: a count that expects less than this is too skewed to weigh by its own variance.
 LEAST_VARIANCE = 5.0
 # An eigenvalue of the features' correlations that is only round-off.
@@ -28,15 +25,15 @@ class PoolTest(NamedTuple):
 
 
 class ScoreTests:
-    """Tests of `counts` (S, A) against a `policy` that was fitted with `features` (S, A, K)."""
+    """Tests of `counts` (S, A) against a `policy` with `slopes` (S, A, K) in its coefficients."""
 
     def __init__(
-        self, process: Process, features: np.ndarray, counts: np.ndarray, policy: np.ndarray
+        self, available: np.ndarray, slopes: np.ndarray, counts: np.ndarray, policy: np.ndarray
     ) -> None:
         self.policy, self.visits = policy, counts.sum(axis=1)
-        self.offered = process.available * self.visits[:, None]
+        self.offered = available * self.visits[:, None]
         self.counts, self.expected = counts, self.offered * policy
-        slopes = _logit_slopes(process, features, policy).reshape(counts.size, features.shape[2])
+        slopes = slopes.reshape(counts.size, slopes.shape[2])
         gram = slopes.T @ (self.expected.reshape(-1, 1) * slopes)
         norms = np.sqrt(np.where(np.diag(gram) > 0, np.diag(gram), 1))
         sizes, directions = np.linalg.eigh(gram / np.outer(norms, norms))
@@ -83,13 +80,3 @@ def dispersion_information(visits: np.ndarray, policy: np.ndarray) -> np.ndarray
     squares, cubes = np.sum(policy**2, axis=1), np.sum(policy**3, axis=1)
     # The trace of W², where W is the covariance of one choice. Each logit has half the variance.
     return visits * np.maximum(visits - 1, 0) * (squares - 2 * cubes + squares**2) / 8
-
-
-def _logit_slopes(process: Process, features: np.ndarray, policy: np.ndarray) -> np.ndarray:
-    """The derivative (S, A, K) of the log policy in each coefficient: the feature's advantage."""
-    if process.discount and features.size:
-        values = process.policy_system(policy).solve(average(policy, features))
-        features = features - process.shape(values)
-    # Subtracting one action's value first leaves exact zeros where the actions do not differ.
-    features = features - features[np.arange(len(policy)), policy.argmax(axis=1), None]
-    return features - average(policy, features)[:, None]

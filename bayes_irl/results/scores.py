@@ -1,42 +1,19 @@
 """How well choices that were held out are predicted."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from bayes_irl.data.demonstrations import Demonstrations
-from bayes_irl.engines.closed_form.tabular.model import TabularModel
-from bayes_irl.engines.closed_form.tabular.policy import FLOOR, PENALTY, tabular_policy
+from bayes_irl.engines.fit import FEW_DRAWS, Fit
+from bayes_irl.errors import InputError
+from bayes_irl.linalg.floats import TINY
+from bayes_irl.model.model import Model
 from bayes_irl.progress import progress_bar
-from bayes_irl.results.fitted import Fitted
-from bayes_irl.results.refits import refit, require_log, with_few_draws
-from bayes_irl.spaces.tabular.space import TabularSpace
+from bayes_irl.spaces.survey import ChoiceRows
 
 PREDICTORS = pd.Index(["posterior", "mle", "uniform"], name="predictor")
-
-
-class ChoiceRows(NamedTuple):
-    """The rows of a log that hold a choice, in the log's order."""
-
-    pair: np.ndarray
-    weight: np.ndarray  # how many choices the row stands for
-    episode: np.ndarray | None
-    follows: np.ndarray  # whether the row before is the step before, in the same episode
-
-    @classmethod
-    def of(cls, demos: Demonstrations, problem: TabularSpace) -> "ChoiceRows":
-        frame, columns = demos.to_frame(), demos.columns
-        pair, _ = demos.check_choices(problem.states, problem.actions, problem.available)
-        count = frame["count"].to_numpy() if "count" in columns else np.ones(len(frame))
-        chosen = frame[np.atleast_1d(columns["action"])[0]].notna().to_numpy() & (count > 0)
-        episode = pd.factorize(frame["episode"])[0] if "episode" in columns else None
-        follows = np.roll(chosen, 1) & ("step" in columns)
-        follows &= np.diff(np.zeros(len(frame)) if episode is None else episode, prepend=-1) == 0
-        episode = None if episode is None else episode[chosen]
-        return cls(pair[chosen], count[chosen], episode, follows[chosen])
 
 
 @dataclass(frozen=True)
@@ -62,30 +39,24 @@ class HeldOut:
     def gain_over(self, other: "HeldOut") -> float:
         """How far the posterior's score is ahead of another's on the same units, in errors."""
         gain, error = self.mean(self.scores[0] - other.scores[0])
-        return gain / (error + 1e-300)
+        return gain / (error + TINY)
 
     def table(self) -> pd.DataFrame:
         rows = [(*self.mean(each), *self.mean(each - self.scores[0])) for each in self.scores]
         return pd.DataFrame(rows, PREDICTORS, ["score", "se", "difference", "difference_se"])
 
 
-def score_rows(
-    available: np.ndarray,
-    policy: np.ndarray,
-    trained: np.ndarray,
-    rows: ChoiceRows,
-    by_episode: bool,
-) -> HeldOut:
-    """Score `rows` under `policy`, under the policy `trained` on counts, and by uniform choice."""
+def score_rows(fit: Fit, rows: ChoiceRows, by_episode: bool, rough: bool = False) -> HeldOut:
+    """Score `rows` under the posterior, under the MLE policy, and by uniform choice."""
+    available, counts = rows.states.available, rows.counts
+    policy, trained = fit.mean_policy(rows.states, rough), fit.mle(rows.states)
     uniform = available / np.maximum(available.sum(axis=1, keepdims=True), 1)
-    units = rows.episode if by_episode and rows.episode is not None else rows.pair
-    units = np.unique(units, return_inverse=True)[1]
+    units = np.unique(rows.episode if by_episode else rows.pair, return_inverse=True)[1]
     choices = np.bincount(units, rows.weight)
     scores = [
-        np.bincount(units, rows.weight * np.log(np.maximum(each.ravel()[rows.pair], 1e-300)))
+        np.bincount(units, rows.weight * np.log(np.maximum(each.ravel()[rows.pair], TINY)))
         for each in (policy, trained, uniform)
     ]
-    counts = np.bincount(rows.pair, rows.weight, available.size).reshape(available.shape)
     # A forced action tests nothing, and of two actions the likelier only mirrors the other.
     telling = available & (uniform < 1) & ((uniform < 0.5) | (policy <= 0.5))
     offered = counts.sum(axis=1, keepdims=True) * telling
@@ -93,52 +64,41 @@ def score_rows(
     return HeldOut(np.array(scores) / choices, choices, by_episode, forecasts)
 
 
-def score_log(fitted: Fitted, demos: Demonstrations) -> HeldOut:
-    demos.counts(fitted.problem)
-    rows, policy = ChoiceRows.of(demos, fitted.problem), fitted.band("policy").mean
-    return score_rows(
-        fitted.problem.available, policy, fitted.mle_policy, rows, has_episodes(demos)
-    )
+def score_log(fit: Fit, demos: Demonstrations) -> HeldOut:
+    return score_rows(fit, fit.survey.choices(demos), has_episodes(demos))
 
 
-def over_folds(
-    splits: list[tuple[Demonstrations, Demonstrations]],
-    score: Callable[[Demonstrations, Demonstrations], HeldOut],
-    progress: bool,
+def cross_validate(
+    fit: Fit, model: Model, folds: int, seed: int = 0, used: int | None = None
 ) -> HeldOut:
-    """The scores of every pair of training and test logs, joined."""
-    parts = []
-    with progress_bar("Cross-validating", len(splits), "folds", progress) as bar:
+    """Refit `model` without each of the first `used` folds, and score that fold."""
+    demos, parts = require_log(fit, "Cross-validation"), []
+    fit.require_refit()
+    splits, by_episode = demos.folds(folds, seed)[:used], has_episodes(demos)
+    with progress_bar("Cross-validating", len(splits), "folds", fit.settings.progress) as bar:
         for training, test in splits:
-            parts.append(score(training, test))
+            try:
+                trained = fit.refit(model.with_log(training), FEW_DRAWS)
+            except InputError as error:
+                raise InputError(
+                    f"With one of {folds} folds held out, the rest cannot be fitted. {error}"
+                ) from error
+            parts.append(score_rows(trained, trained.survey.choices(test), by_episode, rough=True))
             bar.update()
     scores, choices, forecasts = (
         np.concatenate([getattr(part, name) for part in parts], axis=-1)
         for name in ("scores", "choices", "forecasts")
     )
-    return HeldOut(scores, choices, parts[0].by_episode, forecasts)
+    return HeldOut(scores, choices, by_episode, forecasts)
 
 
-def cross_validate(
-    fitted: Fitted,
-    folds: int,
-    seed: int,
-    model: TabularModel | None = None,
-    used: int | None = None,
-) -> HeldOut:
-    """Refit `model`, by default the fit's own, without each of the first `used` folds."""
-    demos, problem = require_log(fitted, "Cross-validation"), fitted.problem
-    whole, by_episode = fitted.model if model is None else model, has_episodes(demos)
-
-    def score(_: Demonstrations, test: Demonstrations) -> HeldOut:
-        rows = ChoiceRows.of(test, problem)
-        held = np.bincount(rows.pair, rows.weight, whole.counts.size)
-        counts = np.maximum(whole.counts - held.reshape(whole.counts.shape), 0)
-        policy = _mean_policy(refit(fitted, replace(whole, counts=counts)))
-        mle = tabular_policy(counts, problem.available, PENALTY, FLOOR)
-        return score_rows(problem.available, policy, mle, rows, by_episode)
-
-    return over_folds(demos.folds(folds, seed)[:used], score, fitted.progress)
+def require_log(fit: Fit, what: str) -> Demonstrations:
+    if fit.demos is None:
+        raise InputError(
+            f"{what} needs logged choices, but this posterior was conditioned on a known policy. "
+            "Use `fit` on a log."
+        )
+    return fit.demos
 
 
 def has_episodes(demos: Demonstrations) -> bool:
@@ -146,30 +106,23 @@ def has_episodes(demos: Demonstrations) -> bool:
     return _episodes_with_choices(demos) > 1
 
 
-def usable_folds(demos: Demonstrations, wanted: int = 5) -> int:
-    """As many of the `wanted` folds as the log can fill."""
-    return min(wanted, _episodes_with_choices(demos) if has_episodes(demos) else len(demos))
+def usable_folds(fit: Fit, wanted: int) -> int:
+    """As many of the `wanted` folds as the log can fill, and as there is time for."""
+    if (demos := fit.demos) is None:
+        return 0
+    units = _episodes_with_choices(demos) if has_episodes(demos) else len(demos)
+    return min(wanted, units, fit.affordable_folds)
 
 
-def caveats(method: str, shares_dynamics: bool = False) -> list[str]:
+def caveats(fit: Fit) -> list[str]:
     """How the refits behind a cross-validation differ from fitting each fold afresh."""
-    notes = []
-    if shares_dynamics:
-        notes.append(
-            "The folds share the dynamics, which were estimated from the whole log. Only the "
-            "choices are held out."
-        )
-    if method == "nuts":
-        notes.append("The folds were fitted in closed form, not by NUTS.")
-    return notes
+    engine = ["The folds were fitted in closed form, not by NUTS."] * bool(fit.statistics)
+    return [*fit.fold_notes(), *engine, *stand_in_notes(fit)]
 
 
-def _mean_policy(fitted: Fitted) -> np.ndarray:
-    mixture = fitted.result.approximation
-    if not mixture.is_gaussian:
-        return with_few_draws(fitted).band("policy").mean
-    # Each Gaussian is linearised at its mean policy, which spares a pass over the draws.
-    return np.tensordot(mixture.weights.ravel(), [each.policy for each in mixture.components], 1)
+def stand_in_notes(fit: Fit) -> list[str]:
+    note = "The closed form uses a Gaussian in place of your prior on the coefficients."
+    return [] if fit.model.coefficients.is_gaussian else [note]
 
 
 def _episodes_with_choices(demos: Demonstrations) -> int:

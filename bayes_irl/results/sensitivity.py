@@ -1,37 +1,31 @@
 """How a fit moves when the discount or a prior is changed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
-from itertools import compress
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bayes_irl.engines.closed_form.tabular.evidence import (
-    has_default_potential,
-    log_evidence,
-    why_no_evidence,
-)
-from bayes_irl.engines.closed_form.tabular.model import TabularModel
+from bayes_irl.data.argument_types import Numbers
+from bayes_irl.data.wording import joined, number
+from bayes_irl.engines.fit import Fit
 from bayes_irl.errors import InputError
 from bayes_irl.linalg.quantiles import Marginals
+from bayes_irl.model.model import Model
 from bayes_irl.progress import progress_bar
-from bayes_irl.results import refits
-from bayes_irl.results.checks import MANY_ERRORS, STRONG_EVIDENCE
-from bayes_irl.results.continuous import ContinuousFit
-from bayes_irl.results.continuous_refits import Refits
-from bayes_irl.results.fitted import Fitted
-from bayes_irl.results.scores import HeldOut, cross_validate, usable_folds
-from bayes_irl.results.summaries import check_request, summarise
-from bayes_irl.results.wording import joined, number
+from bayes_irl.results import scores
+from bayes_irl.results.check_findings import MANY_ERRORS, STRONG_EVIDENCE
+from bayes_irl.results.scores import HeldOut
+from bayes_irl.results.summaries import check_prob, summarise
 
 DISCOUNTS = (0.5, 0.9, 0.99)
 WIDTHS = (0.25, 4)
 AS_FITTED = "as fitted"
-PRIORS = {"coefficient": "coefficients", "residual": "scales", "potential": "potential"}
+FOLDS = 3
+# In standard deviations: a result that moves further than this depends on the setting.
+LARGE_SHIFT = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,104 +55,72 @@ class Refit(NamedTuple):
     held_out: HeldOut | None
 
 
-def finite_sensitivity(fitted: Fitted, discounts: Any, widths: Any, prob: float) -> Sensitivity:
-    check_request("coefficients", prob)
-    base = refits.closed_form_of(fitted)
-    model, priors = base.model, base.model.priors
-    models = {AS_FITTED: model}
-    models |= _discounts(partial(refits.with_discount, base), discounts, base.problem.discount)
-    present = model.n_features > 0, priors.has_residual, not has_default_potential(model)
-    models |= _widths(partial(refits.with_wider_prior, model), widths, present)
-    reason = next(filter(None, map(why_no_evidence, models.values())), None)
-    folds = 0 if fitted.demos is None or reason is None else usable_folds(fitted.demos, 3)
-
-    def run(changed: TabularModel) -> Refit:
-        other = base if changed is model else refits.refit(base, changed)
-        mixture = other.result.approximation
-        return Refit(
-            changed.process.discount,
-            summarise(other, "coefficients", prob),
-            other.band("reward"),
-            mixture.converged,
-            None if reason else log_evidence(mixture),
-            cross_validate(other, folds, 0) if folds > 1 else None,
-        )
-
-    notes = [f"Held-out scores stand in for the evidence, because {reason}."] * (folds > 1)
-    return _compare(models, run, notes, fitted.method, fitted.progress)
-
-
-def continuous_sensitivity(
-    fit: ContinuousFit, base: Refits, discounts: Any, widths: Any, prob: float
+def find_sensitivity(
+    fit: Fit, discounts: Numbers | None, widths: Numbers, prob: float
 ) -> Sensitivity:
-    check_request("coefficients", prob)
-    plans = {AS_FITTED: base} | _discounts(base.with_discount, discounts, fit.mdp.discount)
-    has_potential = base.recipe.potential_prior is not None
-    present = len(fit.feature_names) > 0, fit.has_residual, has_potential
-    plans |= _widths(base.with_wider_prior, widths, present)
-    notes: list[str] = []
+    check_prob(prob)
+    fit.require_refit()
+    models = _models(fit.model, discounts, widths)
+    reason = next(filter(None, map(fit.why_no_evidence, models.values())), None)
+    folds = scores.usable_folds(fit, FOLDS) if reason else 0
+    notes = [f"Held-out scores stand in for the evidence, because {reason}."] * (folds > 1)
+    fits = {}
+    with progress_bar("Refitting", len(models), "fits", fit.settings.progress) as bar:
+        for name, model in models.items():
+            other, held_out = fit.closed_form() if model is fit.model else fit.refit(model), None
+            try:
+                held_out = scores.cross_validate(other, model, folds) if folds > 1 else None
+            except InputError as error:
+                notes = [f"Held-out scores are missing. {error}"]
+            fits[name] = Refit(
+                other.space.discount,
+                summarise(other, "coefficients", prob).drop(columns="mode", errors="ignore"),
+                other.band("reward", states=fit.survey.at()),
+                other.converged,
+                None if reason else other.log_evidence(),
+                held_out,
+            )
+            bar.update()
+    notes += ["Every row, the first included, is from the closed form."] * bool(fit.statistics)
+    return _compare(fits, notes + scores.stand_in_notes(fit))
 
-    def run(plan: Refits) -> Refit:
-        other, held_out = fit if plan is base and fit.method != "nuts" else plan.run(), None
-        try:
-            held_out = plan.cross_validate(2, 0)
-        except InputError as error:
-            notes[:] = [f"Held-out scores are missing. {error}"]
-        table = other.summary("coefficients", prob, None)
-        reward = other.band("reward", prob, fit.shown)
-        return Refit(plan.mdp.discount, table, reward, other.result.converged, None, held_out)
 
-    return _compare(plans, run, notes, fit.method, base.recipe.progress)
-
-
-def _discounts[Plan](change: Callable[[float], Plan], given: Any, own: float) -> dict[str, Plan]:
-    if given is None:
-        given = DISCOUNTS if own > 0 else ()
-    discounts = _numbers(given, "discounts")
-    return {f"discount {each:.10g}": change(each) for each in discounts if each != own}
-
-
-def _widths[Plan](
-    change: Callable[[str, float], Plan], given: Any, present: tuple[bool, bool, bool]
-) -> dict[str, Plan]:
-    """`present` tells which of the `PRIORS` bear on the fit."""
-    factors = _numbers(given, "prior_widths")
+def _models(model: Model, discounts: Numbers | None, widths: Numbers) -> dict[str, Model]:
+    """The fitted model, and each change that bears on it."""
+    own, models = model.task.space.discount, {AS_FITTED: model}
+    if discounts is None:
+        discounts = DISCOUNTS if own > 0 else ()
+    for each in _numbers(discounts, "discounts"):
+        if each != own:
+            models[f"discount {each:.10g}"] = model.with_discount(each)
+    factors = _numbers(widths, "prior_widths")
     if not all(0 < factor < np.inf for factor in factors):
-        raise InputError(f"`prior_widths` must be positive factors, such as 0.5 and 2: {given!r}.")
-    return {
-        f"{name} prior × {factor:g}": change(which, factor)
-        for name, which in compress(PRIORS.items(), present)
-        for factor in factors
+        raise InputError(f"`prior_widths` must be positive factors, such as 0.5 and 2: {widths!r}.")
+    priors: dict[Literal["coefficients", "residual", "potential"], bool] = {
+        "coefficients": len(model.coefficients) > 0,
+        "residual": model.has_residual,
+        "potential": model.potential_prior is not None,
+    }
+    return models | {
+        f"{prior.removesuffix('s')} prior × {factor:g}": model.stretched(prior, factor)
+        for prior, is_present in priors.items()
+        for factor in factors * is_present
     }
 
 
-def _compare[Plan](
-    plans: dict[str, Plan],
-    run: Callable[[Plan], Refit],
-    notes: list[str],
-    method: str,
-    progress: bool,
-) -> Sensitivity:
-    fits = {}
-    with progress_bar("Refitting", len(plans), "fits", progress) as bar:
-        for name, plan in plans.items():
-            fits[name] = run(plan)
-            bar.update()
+def _compare(fits: dict[str, Refit], notes: list[str]) -> Sensitivity:
     rows = {name: _row(fits[AS_FITTED], each) for name, each in fits.items()}
     settings = pd.DataFrame.from_dict(rows, orient="index").rename_axis("setting")
     findings = [*_movements(settings), *_favoured_discount(fits)]
     if not settings["converged"].all():
         failed = joined(settings.index[~settings["converged"]])
         findings.append(f"These fits did not converge, so their rows may be wrong: {failed}.")
-    findings += notes
-    if method == "nuts":
-        findings.append("Every row, the first included, is from the closed form.")
-    tables = {name: each.coefficients.drop(columns="mode") for name, each in fits.items()}
-    return Sensitivity(settings, pd.concat(tables, names=["setting"]), findings)
+    tables = {name: each.coefficients for name, each in fits.items()}
+    return Sensitivity(settings, pd.concat(tables, names=["setting"]), findings + notes)
 
 
-def _row(base: Refit, other: Refit) -> dict[str, Any]:
-    row: dict[str, Any] = {"discount": other.discount}
+def _row(base: Refit, other: Refit) -> dict[str, float]:
+    row: dict[str, float] = {"discount": other.discount}
     if other.evidence is not None:
         row["log_evidence"] = other.evidence
     if other.held_out is not None:
@@ -170,7 +132,7 @@ def _row(base: Refit, other: Refit) -> dict[str, Any]:
     return row | {"reward_shift": np.sqrt(np.mean(shifts**2)), "converged": other.converged}
 
 
-def _numbers(given: Any, name: str) -> list[float]:
+def _numbers(given: Numbers, name: str) -> list[float]:
     values = list(given) if isinstance(given, Iterable) else [given]
     if not all(isinstance(value, Real) for value in values):
         raise InputError(f"`{name}` must be a list of numbers, but it is {given!r}.")
@@ -191,7 +153,7 @@ def _movements(settings: pd.DataFrame) -> list[str]:
     for rows, changed in ((of_prior, "the priors"), (of_discount, "the discount")):
         if rows.any():
             shifts = settings[column][rows]
-            verdict = "depends on" if shifts.max() > 0.5 else "hardly depends on"
+            verdict = "depends on" if shifts.max() > LARGE_SHIFT else "hardly depends on"
             findings.append(
                 f"The result {verdict} {changed}: {what} moves by up to "
                 f"{shifts.max():.2f} standard deviations ({shifts.idxmax()})."

@@ -1,23 +1,27 @@
 """Tables of means and bands, under the user's labels."""
 
-from numbers import Real
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from bayes_irl.data.labels import listing
-from bayes_irl.engines.closed_form.tabular.marginals import QUANTITIES
-from bayes_irl.engines.nuts.samples import Samples
+from bayes_irl.engines.fit import Fit
 from bayes_irl.errors import InputError
 from bayes_irl.linalg.quantiles import Marginals
 from bayes_irl.results.convergence import chain_diagnostics
-from bayes_irl.results.fitted import TERMS, Fitted
+from bayes_irl.spaces.survey import StateList
 
 
-def check_request(name: str, prob: float, names: tuple[str, ...] = QUANTITIES) -> None:
+def check_name(name: str, names: Sequence[str]) -> None:
     if name not in names:
-        raise InputError(f"There is no summary called {name!r}. Choose from {listing(names)}.")
-    if not (isinstance(prob, Real) and 0 < prob < 1):
+        raise InputError(
+            f"There is no summary called {name!r}. Choose from {listing(names, len(names))}."
+        )
+
+
+def check_prob(prob: float) -> None:
+    if not 0 < prob < 1:
         raise InputError(f"`prob` must lie between 0 and 1, such as 0.9, but it is {prob!r}.")
 
 
@@ -41,23 +45,34 @@ def band_table(band: Marginals, index: pd.Index, **more: np.ndarray) -> pd.DataF
     return pd.DataFrame({name: np.ravel(values) for name, values in columns.items()}, index)
 
 
-def summarise(fitted: Fitted, name: str, prob: float) -> pd.DataFrame:
-    check_request(name, prob)
-    problem, result = fitted.problem, fitted.result
-    band, more = fitted.band(name, prob), {}
-    if name == "coefficients":
-        index = fitted.feature_names.rename("feature")
-        more["mode"] = problem.temperature * result.approximation.mode
-    elif name == "residual_scale":
-        index = TERMS
-    elif name == "potential":
-        index = state_index(problem.states)
+def reward_floor(fit: Fit, states: StateList, band: Marginals) -> np.ndarray:
+    """The part (n, A) of the sd in the reward's `band` that no data can remove."""
+    # The two are estimated apart, and must not cross by their own errors.
+    return np.minimum(fit.floor(states), band.sd)
+
+
+def summarise(
+    fit: Fit, name: str, prob: float = 0.9, states: StateList | None = None
+) -> pd.DataFrame:
+    check_name(name, fit.names)
+    check_prob(prob)
+    states = states or fit.survey.at()
+    band, more = fit.band(name, prob, states), {}
+    if name in fit.rows:
+        index, pieces = fit.rows[name], [states]
     else:
-        index = pair_index(problem.states, problem.actions)
+        labels, pieces = fit.survey.labels(states), fit.pieces(states)
+        index = (
+            state_index(labels) if name == "potential" else pair_index(labels, fit.space.actions)
+        )
+    # Under any other prior, the closed form's mode is that of a stand-in.
+    if name == "coefficients" and fit.model.coefficients.is_gaussian:
+        more["mode"] = fit.mode
     if name == "reward":
-        more["sd_floor"] = fitted.reward_floor(prob)
+        more["sd_floor"] = reward_floor(fit, states, band)
     if name == "policy":
-        more["mle"] = fitted.mle_policy
-    if isinstance(result, Samples):
-        more |= chain_diagnostics(fitted.finder.values(name, result.stored), result.chains)
+        more["mle"] = fit.mle(states)
+    if fit.statistics:
+        found = [chain_diagnostics(fit.draws(name, each), fit.settings.chains) for each in pieces]
+        more |= {key: np.concatenate([each[key] for each in found]) for key in found[0]}
     return band_table(band, index, **more)

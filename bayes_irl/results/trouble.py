@@ -1,78 +1,23 @@
 """What is wrong with a fit, or limits it, in plain words."""
 
-from typing import NamedTuple
-
 import numpy as np
-import pandas as pd
 
 from bayes_irl.data.labels import listing
-from bayes_irl.engines.closed_form.tabular.unchosen import share_too_skewed
-from bayes_irl.engines.nuts.samples import Samples
-from bayes_irl.model.priors import COEFFICIENT_WIDTH
+from bayes_irl.engines.fit import Fit
 from bayes_irl.results import convergence
-from bayes_irl.results.fitted import Fitted
 
-# The data's precision in a direction, as a multiple of the default prior's.
-NO_INFORMATION = 1e-6
-LITTLE_INFORMATION = 1.0
-# Of the pairs in logged states: those whose dynamics' error is too skewed for either engine.
-MOST_TOO_SKEWED = 0.1
+# In prior standard deviations: an estimate this far out is being held back.
+FAR = 3
 
 
-class Identification(NamedTuple):
-    """Boolean masks over the features, and the directions that the data leave to the prior."""
-
-    unidentified: np.ndarray
-    weak: np.ndarray
-    unbounded_below: np.ndarray
-    unbounded_above: np.ndarray
-    free_directions: np.ndarray  # (K, count), in the coefficients' own units
-
-
-def identify(fitted: Fitted) -> Identification:
-    mixture, model = fitted.result.approximation, fitted.model
-    widths = COEFFICIENT_WIDTH / model.spreads
-    values, vectors = np.linalg.eigh(mixture.information * np.outer(widths, widths))
-    free = values < max(NO_INFORMATION, 1e-14 * values.max(initial=0))
-    below, above = mixture.shape.open_ends
-    unidentified = np.sum(vectors[:, free] ** 2, axis=1) > 1e-6
-    weak = np.sum(vectors[:, ~free & (values < LITTLE_INFORMATION)] ** 2, axis=1) > 0.1
-    weak &= ~(unidentified | below | above)
-    return Identification(unidentified, weak, below, above, widths[:, None] * vectors[:, free])
-
-
-def find_trouble(fitted: Fitted) -> list[str]:
-    result = fitted.result
-    trouble = _about_coefficients(fitted)
-    central = result.approximation.heaviest
-    skewed = share_too_skewed(fitted.model, central.dynamics_variance, central.coordinates)
-    if skewed > MOST_TOO_SKEWED:
-        trouble.append(
-            "The estimated dynamics are too uncertain: actions that were never chosen may make "
-            "rare and costly moves, so the bands on the policy may be too narrow. Give the "
-            "dynamics or their `support`."
-        )
-    if isinstance(result, Samples):
-        diagnosed = {
-            "the coefficients": result.coefficient_draws,
-            "the residual's scales": result.scale_draws,
-        }
-        return trouble + about_chains(
-            diagnosed, _some_rewards(result), result.statistics["diverging"]
-        )
-    if not result.converged:
-        trouble.append(
-            "The closed form did not converge, so its means and bands may be wrong. "
-            'Use `method="nuts"`, or narrower priors.'
-        )
-    elif not result.shape.complete or (
-        result.shape.open_ends.any() and not result.shape.is_gaussian
-    ):
-        trouble.append(
-            "The posterior is far from Gaussian, so the closed form's bands are rough. "
-            'For exact ones use `method="nuts"`.'
-        )
-    return trouble
+def find_trouble(fit: Fit) -> list[str]:
+    trouble = [*_about_coefficients(fit), *fit.trouble()]
+    if not fit.statistics:
+        return trouble
+    few = {"the coefficients": "coefficients", "the residual's scales": "residual_scale"}
+    few |= {f"the term {name!r}": name for name in fit.effects}
+    draws = {what: fit.draws(name) for what, name in few.items()}
+    return trouble + about_chains(draws, fit.watched_rewards(), fit.statistics["diverging"])
 
 
 def about_chains(
@@ -104,20 +49,11 @@ def about_chains(
     return trouble
 
 
-def _about_coefficients(fitted: Fitted) -> list[str]:
-    prior = fitted.model.priors.coefficients
-    mean = fitted.band("coefficients").mean / fitted.problem.temperature
-    distance = np.abs(mean - prior.mean) / np.linalg.norm(prior.covariance_root(), axis=1)
-    if (categories := fitted.model.priors.categories) is not None:
-        # A learnt spread grows to fit, so only its own prior can hold the categories back.
-        strain = np.append(categories.spreads / categories.widths, 0)[categories.variable]
-        distance = np.where(categories.variable < 0, distance, strain)
-    return about_coefficients(identify(fitted), fitted.feature_names, distance)
-
-
-def about_coefficients(found: Identification, names: pd.Index, distance: np.ndarray) -> list[str]:
-    """`distance` is from the prior's mean to the posterior's, in prior standard deviations."""
+def _about_coefficients(fit: Fit) -> list[str]:
+    found, names = fit.identification, fit.feature_names
     below, above = found.unbounded_below, found.unbounded_above
+    # Under any other prior, the distance is from a stand-in.
+    held_back = (found.distance > FAR) & ~(below | above) & fit.model.coefficients.is_gaussian
     findings = [
         (
             found.unidentified,
@@ -138,15 +74,9 @@ def about_coefficients(found: Identification, names: pd.Index, distance: np.ndar
         ),
         (below & above, "The data leave {} unbounded on both sides, so the prior sets the band."),
         (
-            (distance > 3) & ~(below | above),
-            "The data put {} over 3 prior standard deviations from the prior's mean, so the prior "
-            "is holding the estimate back. Widen `coefficient_prior`.",
+            held_back,
+            f"The data put {{}} over {FAR} prior standard deviations from the prior's mean, so the "
+            "prior is holding the estimate back. Widen `coefficient_prior`.",
         ),
     ]
     return [text.format(listing(names[mask], len(names))) for mask, text in findings if mask.any()]
-
-
-def _some_rewards(samples: Samples) -> np.ndarray:
-    """An even sample of the pairs: enough to notice chains that sit apart."""
-    rewards = samples.stored.reward.reshape(-1, samples.n_draws)
-    return rewards[:: max(len(rewards) // 100, 1)]

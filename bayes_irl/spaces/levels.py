@@ -71,3 +71,33 @@ class Levels(NamedTuple):
 def lifetime(constants: np.ndarray, discount: float) -> np.ndarray:
     """The worth of constants that are paid for ever. At a discount of 1 they can only be 0."""
     return constants if discount == 1 else constants / (1 - discount)
+
+
+def typical_differences(
+    features: np.ndarray, available: np.ndarray, levels: Levels | None = None
+) -> np.ndarray:
+    """The typical difference that each feature (S, A, K) makes, in its own units.
+
+    It is a quantile of the differences that are not zero, so that neither a rare indicator nor an
+    outlier distorts it. They are taken within states, from the median, and from 0 where `levels`
+    says that a constant matters. The smallest counts, since a narrow prior does the more harm.
+    """
+    levels = levels or Levels.none(available)
+    spreads, medians = np.ones(features.shape[2]), levels.medians(features)
+    state, choices = available.nonzero()[0], available.sum(axis=1)
+    middles = np.array([np.maximum(choices - 1, 0) // 2, choices // 2])[:, state]
+    for index in range(len(spreads)):
+        feature = np.where(available, features[:, :, index], np.inf)
+        values = feature[available]
+        centred = values - medians[state, index]
+        # From the state's middle actions, and not its mean, which depends on how many there are.
+        within = (values - np.sort(feature, axis=1)[state, middles]) / 2
+        differences = values[levels.groups[state] == ENDING], centred, within
+        size = np.abs(values).max(initial=0)
+        round_off = 1e-9 * np.abs(centred).max(initial=0) + 1e-13 * size
+        real = [np.abs(each)[np.abs(each) > round_off] for each in differences]
+        # Half of the differences from a median can be slivers, as when half the values are 0.
+        shares = 0.5, 0.75, 0.5
+        typical = [np.quantile(x, share) for x, share in zip(real, shares, strict=True) if x.size]
+        spreads[index] = min(typical, default=size or 1.0)
+    return spreads

@@ -9,18 +9,20 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
+from bayes_irl.data.argument_types import FilePath
 from bayes_irl.data.arguments import as_path
 from bayes_irl.errors import InputError
-from bayes_irl.results.files import checked_path, write_atomically
+from bayes_irl.results.files import write_atomically
 from bayes_irl.storage.labels import pack_index, unpack_index
 
 FORMAT = "bayes_irl posterior"
 FORMAT_VERSION = 3
 
 
-def write_archive(path: Any, contents: dict[str, Any], readable: dict[str, xr.Dataset]) -> None:
+def write_archive(
+    path: FilePath, contents: dict[str, Any], readable: dict[str, xr.Dataset]
+) -> None:
     """`contents` is what loading needs. The `readable` groups are for other tools."""
-    checked_path(path)
     arrays: dict[str, np.ndarray] = {}
     manifest = json.dumps(_pack(contents, "", arrays)).encode()
     arrays["manifest"] = np.frombuffer(manifest, np.uint8)
@@ -37,7 +39,8 @@ def write_archive(path: Any, contents: dict[str, Any], readable: dict[str, xr.Da
     write_atomically(path, bytes(content))
 
 
-def read_archive(path: Any) -> dict[str, Any]:
+def read_archive(path: FilePath) -> tuple[dict[str, Any], int]:
+    """The contents, and the version of their format."""
     path = as_path(path)
     if not path.is_file():
         raise InputError(f"There is no file {path}. Give the path that `save` wrote to.")
@@ -60,11 +63,11 @@ def read_archive(path: Any) -> dict[str, Any]:
     arrays = {str(name): variable.to_numpy() for name, variable in stored.items()}
     if _digest(arrays) != tree.attrs.get("sha256"):
         raise InputError(damaged)
-    return _unpack(json.loads(arrays["manifest"].tobytes()), arrays)
+    return _unpack(json.loads(arrays["manifest"].tobytes()), arrays), int(version)
 
 
-def _pack(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
-    """Plain JSON for `value`. Its arrays go to `arrays`, named after their place in the tree."""
+def _pack(value: object, name: str, arrays: dict[str, np.ndarray]) -> object:
+    """Plain JSON for `value`. Each array goes to `arrays`, named after its first place."""
     if isinstance(value, pd.Index):
         return {"@index": _pack(pack_index(value), name, arrays)}
     if isinstance(value, sparse.sparray):
@@ -74,6 +77,7 @@ def _pack(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(value, np.ndarray):
         # netCDF has neither booleans nor NumPy's times, so they go in as integers.
         kind = value.dtype.kind
+        name = next((other for other, held in arrays.items() if held is value), name)
         if value.size:
             arrays[name] = value if kind in "iuf" else value.view(f"i{value.itemsize}")
         return {"@array": name, "dtype": value.dtype.str, "shape": list(value.shape)}
@@ -84,7 +88,7 @@ def _pack(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _unpack(packed: Any, arrays: dict[str, np.ndarray]) -> Any:
+def _unpack(packed: object, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(packed, list):
         return [_unpack(each, arrays) for each in packed]
     if not isinstance(packed, dict):

@@ -1,125 +1,128 @@
-"""A user's functions in a file: their values at some states stand in for their code."""
+"""Take a user's functions out of a fit to save it, and put them back on loading."""
 
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from bayes_irl.data.labels import show
-from bayes_irl.data.transitions import real_array
+from bayes_irl.data.labels import listing, show
+from bayes_irl.engines.basis_fit import BasisFit
 from bayes_irl.errors import InputError
-from bayes_irl.spaces.basis.functions import Outside, PowerFeature
-from bayes_irl.spaces.basis.space import ContinuousMDP, StateFunction
-from bayes_irl.storage.records import record
+from bayes_irl.model.terms.noise import PairNoise
+from bayes_irl.model.terms.random_effects import RandomEffects
+from bayes_irl.model.terms.term import ColumnTerm, Term
+from bayes_irl.spaces.basis.log import thin
+from bayes_irl.spaces.basis.space import ContinuousMDP, FeatureFunctions
+from bayes_irl.spaces.space import StateFunction
+from bayes_irl.storage import stand_ins
+from bayes_irl.storage.migrations import NO_PRIORS
+from bayes_irl.storage.stand_ins import AbsentSimulator, Remembered
 
-PLAIN: dict[str, Any] = {"term": PowerFeature, "outside": Outside}
-_SIMULATED_STATES = 20
+LAST_STATES = 200
 
 
-@dataclass(frozen=True, eq=False)
-class Remembered:
-    """Answers for a function that was not saved, at the `states` (n, d) and nowhere else."""
+class Place(NamedTuple):
+    """Where a function belongs: an `argument` of `load`, and any `key` within that."""
 
-    states: np.ndarray
-    values: np.ndarray
-    what: str
     argument: str
-
-    @cached_property
-    def _rows(self) -> dict[tuple, int]:
-        return {tuple(state): row for row, state in enumerate(self.states.tolist())}
-
-    def __call__(self, states: np.ndarray) -> np.ndarray:
-        try:
-            return self.values[[self._rows[tuple(state)] for state in states.tolist()]]
-        except KeyError:
-            raise _missing(f"At these states this needs {self.what}", self.argument) from None
+    key: Hashable
+    what: str  # as a message names it
+    checked: Callable[[Callable], StateFunction]  # makes a function's results arrays
 
 
-@dataclass(frozen=True)
-class AbsentSimulator:
-    """Takes a simulator's place, with the moves that it made from one seed, if they repeat."""
-
-    moves: np.ndarray | None
-
-    def __call__(self, *_: Any) -> None:
-        raise _missing("This needs the simulator", "simulator")
+type Swap = Callable[[Place, Callable], Callable]
 
 
-def _missing(need: str, argument: str) -> InputError:
-    return InputError(
-        f"{need}, a Python function, which a saved file cannot hold. Pass it again with "
-        f"`load(path, {argument}=...)`."
+def without_functions(fit: BasisFit) -> BasisFit:
+    """With each function's values at the default states in its place."""
+    logged, grids = fit.default_states()
+    # The states where episodes stop are the ones that tell one `terminal` from another.
+    log = fit.survey.demos.to_log()
+    last = np.delete(fit.survey.log.states, log.state[log.action >= 0], axis=0)
+    drawn = np.vstack([grids, last[thin(len(last), LAST_STATES)]])
+
+    def swap(place: Place, function: Callable) -> Callable:
+        if place.argument == "simulator":
+            return AbsentSimulator(stand_ins.simulated_moves(fit.survey.space, fit.shown))
+        return stand_ins.remember(function, place.checked(function), logged, drawn)
+
+    estimate = fit.least_squares
+    return replace(
+        _swapped(fit, swap),
+        saved_least_squares=(estimate.coefficients, *estimate.on_basis),
+        why_no_refit=NO_PRIORS if fit.why_no_refit == NO_PRIORS else None,
     )
 
 
-def pack_function(
-    function: Any, checked: StateFunction, logged: np.ndarray, drawn: np.ndarray
-) -> dict[str, Any]:
-    """Plain data as it is, or else the values of `checked` at the logged and the drawn states."""
-    for name, kind in PLAIN.items():
-        if isinstance(function, kind):
-            return {"kind": name, "fields": record(function)}
-    values = checked(logged)
-    # A function that is defined only on the log must not cost the user the file.
-    with suppress(Exception):
-        values = np.concatenate([values, checked(drawn)])
-    return {"kind": "values", "values": values}
+def with_functions(
+    fit: BasisFit, given: Mapping[str, Callable], features: Mapping, terms: Sequence[RandomEffects]
+) -> BasisFit:
+    """Each function that is passed is checked, and takes the place of its saved values."""
+    mdp = cast(ContinuousMDP, fit.space)
+    passed: dict[tuple[str, Hashable], Callable] = {(name, None): f for name, f in given.items()}
+    passed |= {("features", name): f for name, f in mdp.checked_features(features).items()}
+    for term in terms:
+        columns = mdp.checked_features(term.columns(mdp))
+        passed |= {("terms", (getattr(term, "name", None), name)): f for name, f in columns.items()}
+    missing = []
 
+    def swap(place: Place, saved: Callable) -> Callable:
+        if (function := passed.pop(place[:2], None)) is None:
+            if isinstance(saved, Remembered | AbsentSimulator):
+                missing.append(place.argument)
+            if isinstance(saved, Remembered):
+                return replace(saved, what=place.what, argument=place.argument)
+            return saved
+        if isinstance(saved, AbsentSimulator):
+            stand_ins.check_simulator(saved.moves, mdp.replace(simulator=function), fit.shown)
+        else:
+            what = f"`{place.argument}`" + ("" if place.key is None else f": {show(place.key)}")
+            stand_ins.check_same(saved, place.checked(function), fit.shown, what)
+        return function
 
-def unpack_function(
-    packed: dict[str, Any] | None, states: np.ndarray, what: str, argument: str
-) -> Any:
-    if packed is None:
-        return None
-    if packed["kind"] in PLAIN:
-        return PLAIN[packed["kind"]](**packed["fields"])
-    return Remembered(states[: len(packed["values"])], packed["values"], what, argument)
-
-
-def check_same(saved: Any, given: StateFunction, states: np.ndarray, what: str) -> None:
-    """Refuse a function that differs from the one that was fitted, by more than round-off."""
-    states = saved.states if isinstance(saved, Remembered) else states
-    _compare(np.asarray(saved(states), float), real_array(given(states), what), states, what)
-
-
-def simulated_moves(mdp: ContinuousMDP, states: np.ndarray) -> np.ndarray | None:
-    """Seeded moves (n, ...) from a few states, or None if the simulator has chance of its own."""
-    simulator, states = mdp.simulator, states[:_SIMULATED_STATES]
-    if isinstance(simulator, AbsentSimulator):
-        return simulator.moves
-    assert simulator is not None
-
-    def run() -> np.ndarray:
-        rng, parts = np.random.default_rng(0), []
-        for action in mdp.actions:
-            result = simulator(states.copy(), action, rng)
-            parts += list(result) if isinstance(result, tuple) else [result]
-        return real_array(np.column_stack(parts), "the result of simulator")
-
-    moves = run()
-    return moves if np.array_equal(moves, run()) else None
-
-
-def check_simulator(moves: np.ndarray | None, mdp: ContinuousMDP, states: np.ndarray) -> None:
-    if moves is not None:
-        found = simulated_moves(mdp, states)
-        _compare(moves, np.empty(0) if found is None else found, states, "`simulator`")
-
-
-def _compare(saved: np.ndarray, found: np.ndarray, states: np.ndarray, what: str) -> None:
-    fault = f"its results have shape {found.shape}, not {saved.shape}"
-    if found.shape == saved.shape:
-        differs = ~np.isclose(found, saved, 1e-6, 1e-9 * np.abs(saved).max(axis=0))
-        if not differs.any():
-            return
-        place = tuple(np.argwhere(differs)[0])
-        fault = (
-            f"at the state {show(states[place[0]].tolist())} it gives {found[place]:.8g}, not "
-            f"{saved[place]:.8g}"
+    whole = _swapped(fit, swap)
+    for argument, key in passed:
+        if argument == "features":
+            known = listing(fit.feature_names, 30) or "none"
+            raise InputError(
+                f"`features`: the saved fit has no feature {show(key)}. It has {known}."
+            )
+        raise InputError(
+            f"`{argument}`: the saved fit was made with no such function. Leave it out."
         )
-    raise InputError(
-        f"{what} is not the function that was fitted: {fault}. Pass the original, or fit again."
+    reason = fit.why_no_refit
+    if missing and not reason:
+        arguments = ", ".join(f"{name}=..." for name in dict.fromkeys(missing))
+        reason = f"A file cannot hold Python functions. Pass them with `load(path, {arguments})`."
+    lacking = bool(set(missing) - {"simulator", "weights"})
+    return replace(whole, why_no_refit=reason, lacks_functions=lacking)
+
+
+def _swapped(fit: BasisFit, swap: Swap) -> BasisFit:
+    mdp = cast(ContinuousMDP, fit.space)
+
+    def on_pairs(argument: str, key: Hashable, what: str, function: Callable) -> Callable:
+        return swap(Place(argument, key, what, lambda f: mdp.pair_function(f, what)), function)
+
+    def term_with(term: Term) -> Term:
+        if isinstance(term, PairNoise) and callable(term.weights):
+            return replace(term, weights=on_pairs("weights", None, "`weights`", term.weights))
+        if not isinstance(term, ColumnTerm):
+            return term
+        is_own, functions = term is fit.model.coefficients, FeatureFunctions()
+        for name, function in cast(FeatureFunctions, term.features).items():
+            where = ("features", name) if is_own else ("terms", (term.name, name))
+            functions[name] = on_pairs(*where, f"the feature {show(name)}", function)
+        return replace(term, features=functions)
+
+    places = (
+        Place("terminal", None, "`terminal`", lambda f: mdp.replace(terminal=f).is_terminal),
+        Place("basis", None, "your own basis", lambda f: f),
+        Place("simulator", None, "the simulator", lambda f: f),
+    )
+    own = {p.argument: swap(p, f) for p in places if callable(f := getattr(mdp, p.argument))}
+    task = replace(fit.model.task, space=mdp.replace(**own))
+    return fit.rebound(
+        replace(fit.model, terms=tuple(map(term_with, fit.model.terms)), tasks=(task,))
     )

@@ -72,7 +72,7 @@ def pack_label(label: Any) -> Any:
 
 
 def unpack_label(packed: Any) -> Any:
-    return KINDS[packed[0]][2](packed[1]) if isinstance(packed, list) else packed
+    return KINDS[packed[0]][2](packed[1]) if isinstance(packed, list | tuple) else packed
 
 
 def pack_index(index: pd.Index) -> dict[str, Any]:

@@ -4,10 +4,11 @@ from scipy import sparse
 
 import bayes_irl as birl
 from bayes_irl.decisions.dynamics import DynamicsSampler
-from bayes_irl.decisions.stack import KnownDynamics
 from bayes_irl.decisions.worlds import WorldSampler
 from bayes_irl.engines.closed_form.tabular.model import Draws
 from bayes_irl.engines.nuts.samples import Samples
+from bayes_irl.engines.tabular_worlds import DrawnRewards
+from bayes_irl.spaces.tabular.stack import KnownDynamics
 
 
 def long_run(mdp, initial, copies=3):
@@ -72,7 +73,7 @@ def test_drawn_dynamics_have_the_variance_that_the_fit_assumes(estimated):
 
 def test_drawn_dynamics_carry_the_error_of_their_draw(estimated):
     mdp = estimated.mdp
-    (worlds,) = WorldSampler(estimated._fitted.result, mdp, 200, 200).posterior()
+    (worlds,) = WorldSampler(estimated._fit.rewards(), 200, 200).posterior()
     assert worlds.dynamics.transitions.min() >= 0
     error = np.log(worlds.policy) + KnownDynamics(mdp).stack(200).shaping(worlds.potential)
     error -= worlds.reward
@@ -83,10 +84,11 @@ def test_drawn_dynamics_carry_the_error_of_their_draw(estimated):
 
 
 def test_stored_draws_are_thinned_evenly(estimated):
-    mixture = estimated._fitted.result
+    mixture = estimated._fit.result
     parts = zip(*(draws for _, draws in mixture.batches()), strict=True)
     stored = Draws(*(np.concatenate(part, axis=-1) for part in parts))
-    batches = list(WorldSampler(Samples(mixture, stored, 2, {}), estimated.mdp, 50, 16).posterior())
+    rewards = DrawnRewards(Samples(mixture, stored, 2, {}))
+    batches = list(WorldSampler(rewards, 50, 16).posterior())
     assert [len(each.positions) for each in batches] == [16, 16, 16, 2]
     coefficients = np.concatenate([each.coefficients for each in batches])
     np.testing.assert_array_equal(coefficients, stored.coefficients.T[::4])

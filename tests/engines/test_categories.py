@@ -129,7 +129,7 @@ def test_the_numpyro_model_and_the_prior_draws_are_hierarchical():
     arguments = posterior.demos, posterior.mdp, posterior.features
 
     def difference(spread, b, c):
-        sites = {"category_spread": np.array([spread]), "coefficients": np.array([b, c])}
+        sites = {"category_0_scale": spread, "coefficients": np.array([b, c])}
         with jax.enable_x64(True):
             found = float(log_density(birl.numpyro_model, arguments, {"residual": None}, sites)[0])
         prior = stats.multivariate_normal(cov=spread**2 * (np.eye(2) + 1)).logpdf([b, c])

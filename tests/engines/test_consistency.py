@@ -41,7 +41,7 @@ def test_draws_are_soft_optimal_and_match_the_summaries(discount, residual):
 def test_a_long_log_has_gaussian_bands_that_its_draws_bear_out():
     world = birl.datasets.gridworld(4, state_residual=0.3, action_residual=0.3)
     posterior = birl.fit(world.demos, world.mdp, world.features, draws=8000)
-    assert posterior._fitted.result.has_gaussian("reward")
+    assert posterior._fit.result.has_gaussian("reward")
     table, drawn = posterior.summary("reward"), posterior.draws.posterior["reward"].values[0]
     ends = np.quantile(drawn.reshape(8000, -1), [0.05, 0.95], axis=0).T
     assert np.abs((table[["lower", "upper"]] - ends).div(table["sd"], axis=0)).max(axis=None) < 0.12
@@ -66,3 +66,18 @@ def test_no_draw_expects_far_fewer_choices_than_were_seen(estimated):
     assert expected.min() > counts[:, 1].sum() / 3
     cheaper = posterior.counterfactual(coefficient_change={"new": -2})
     assert cheaper.summary("action_rates_change").loc[1, "lower"] > 0
+
+
+def test_bus_bands_match_those_of_nuts(real_data):
+    """The ends are from 6,000 draws of NUTS, as `benchmarks/bus_bands.py` makes them."""
+    bus = birl.datasets.bus_engines()
+    posterior = birl.fit(bus.demos, bus.mdp, bus.features)
+    policy = posterior.summary("policy").xs("replace", level="action")
+    cheaper = posterior.counterfactual(coefficient_change={"replacement_cost": -3})
+    for row, nuts in (
+        (policy.loc[60], [0.0138, 0.0538]),
+        (policy.loc[89], [0.0272, 0.4139]),
+        (cheaper.summary("action_rates").loc["replace"], [0.0130, 0.0189]),
+        (cheaper.summary("value_change").iloc[0], [82.2, 270.6]),
+    ):
+        np.testing.assert_allclose(row[["lower", "upper"]], nuts, atol=np.ptp(nuts) / 5)

@@ -1,14 +1,15 @@
 """The linear Gaussian step and the regression of the dynamics, against dense formulas."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.linalg import block_diag
 from scipy.stats import multivariate_normal
 
-from bayes_irl.engines.closed_form.basis.gaussian import BasisPriors, Gaussian, Scales
-from bayes_irl.engines.closed_form.basis.model import resolve_priors
+import bayes_irl as birl
+from bayes_irl.engines.closed_form.basis.gaussian import BasisPriors, Gaussian
 from bayes_irl.engines.closed_form.basis.policy import floored_log_policy
-from bayes_irl.model import priors
+from bayes_irl.model.priors import GaussianPrior, Scale
 from bayes_irl.spaces.basis.columns import radial_basis
 from bayes_irl.spaces.basis.design import Design
 from bayes_irl.spaces.basis.dynamics import regress
@@ -27,10 +28,10 @@ def test_posterior_and_evidence_match_the_textbook():
         rng.normal(size=(2, 12)),
     )
     errors, factors = rng.normal(size=(2, 5, 5)) / 5, rng.normal(size=(2, 5, 5))
-    learnt = priors.scale_prior("learnt", 1.0, "scale")
-    wide = priors.default_coefficient_prior(np.array([5.0, 2.0]), 1.0)
+    learnt = Scale.half_normal("scale", 1.0, 1.0)
+    wide = GaussianPrior.independent(np.zeros(2), np.array([2.0, 5.0]), 1.0)
     model = Gaussian(
-        loading, observed, overlap, errors, BasisPriors(basis, wide, (learnt,) * 2, factors)
+        loading, observed, overlap, errors, BasisPriors(basis, wide, None, (learnt,) * 2, factors)
     )
 
     def dense(scales):
@@ -46,7 +47,7 @@ def test_posterior_and_evidence_match_the_textbook():
         evidence = multivariate_normal(cov=marginal).logpdf(observed)
         return gain @ observed, reward - gain @ loading @ reward, evidence
 
-    one, other = Scales(0.7, 0.3, 4), Scales(0.1, 1.5, 9)
+    one, other = model.priors.setting(0.7, 0.3, 4), model.priors.setting(0.1, 1.5, 9)
     mean, covariance, evidence = dense(one)
     np.testing.assert_allclose(model.given(one).solve().reward[0], mean, atol=1e-8)
     gained = model.given(one).log_evidence - model.given(other).log_evidence
@@ -100,11 +101,11 @@ def test_the_prior_of_an_indicator_ignores_the_number_of_actions(discount):
 
     def width(count):
         mdp = ContinuousMDP(count, discount)
-        function = mdp.feature_function({"first": lambda s: s**0 * np.eye(count)[0]})[1]
-        choices = ChoiceArrays(states, np.arange(200) % count, np.ones(200), np.arange(200), count)
-        design = Design(choices, radial_basis(states, 5), function)
-        found = resolve_priors(design, mdp, [], priors.Residual(), None, None)
-        return found.coefficients.covariance_root().item()
+        demos = birl.Demonstrations(
+            pd.DataFrame({"state": states[:, 0], "action": np.arange(200) % count})
+        )
+        features = mdp.checked_features({"first": lambda s: s**0 * np.eye(count)[0]})
+        return mdp.typical_differences(features, demos).item()
 
     assert width(2) == width(3) == width(20)
 

@@ -46,7 +46,7 @@ def test_a_fit_and_all_that_is_built_on_it_ignore_a_constant(discount, tmp_path)
     drawn, exact = plain.draws.posterior["coefficients"][0, :, 0], plain.summary().loc["first"]
     first = {
         name: exact
-        if plain._fitted.result.has_gaussian(name)
+        if plain._fit.result.has_gaussian(name)
         else {"mean": float(drawn.mean()), "sd": float(drawn.std(ddof=1))}
         for name in ("reward", "potential")
     }

@@ -6,10 +6,9 @@ from numpyro import distributions, handlers
 from numpyro.infer.util import log_density
 
 import bayes_irl as birl
-from bayes_irl.engines import numpyro_model
-from bayes_irl.engines.numpyro_model import Inputs
-from bayes_irl.engines.nuts import chains, whitening
-from bayes_irl.engines.nuts.colouring import colour, standard_shapes
+from bayes_irl.engines import tabular_run
+from bayes_irl.engines.nuts import chains, sparse_setup
+from bayes_irl.engines.nuts.inputs import tabular_inputs
 from tests.dense import random_problem, value_iteration
 
 
@@ -53,18 +52,18 @@ def test_the_whitening_reports_its_true_jacobian(kind, monkeypatch):
     case = {"discount": 0.999} if kind == "bent" else {"irregular": True}
     demos, mdp, features, _ = random_problem(rng, states=4, temperature=1.5, **case)
     if kind == "fixed and estimated":
-        monkeypatch.setattr(whitening, "MOST_FOLLOWING_WORK", 0)
+        monkeypatch.setattr(sparse_setup, "MOST_FOLLOWING_WORK", 0)
         mdp = birl.MDP.estimate(demos, 0.9, support=mdp)
-    mixture = birl.fit(demos, mdp, features)._fitted.result
+    mixture = birl.fit(demos, mdp, features)._fit.result
     with jax.enable_x64(True):
-        inputs = Inputs.of(mixture.model, mdp.temperature, mixture)
-        data = jax.device_put((inputs, whitening.make_whitening(mixture, inputs)))
-        assert (data[1].anchor is not None) == (kind == "bent")
-        shapes = standard_shapes(inputs)
+        inputs = tabular_inputs(mixture.model, mixture, restored=False)
+        inputs, whitening = jax.device_put((inputs, sparse_setup.sparse_whitening(mixture, inputs)))
+        assert (whitening.anchor is not None) == (kind == "bent")
+        shapes = whitening.shapes(inputs)
         zeros, unravel = ravel_pytree({name: np.zeros(shape) for name, shape in shapes.items()})
 
         def mapped(flat):
-            sites, log_jacobian = colour(unravel(flat), *data)
+            sites, log_jacobian = whitening.colour(unravel(flat), inputs)
             return ravel_pytree({name: sites[name] for name in shapes})[0], log_jacobian
 
         jacobian = jax.jit(jax.jacfwd(mapped, has_aux=True))
@@ -120,9 +119,9 @@ def test_nuts_on_the_bus_data_matches_quadrature(real_data):
 def test_the_numpyro_model_traces_with_a_scale_prior_and_fits_estimated_dynamics_once(monkeypatch):
     world, fits = birl.datasets.gridworld(3), []
     mdp = birl.MDP.estimate(world.demos, 0.9, support=world.mdp)
-    residual, fit = birl.Residual(distributions.HalfNormal(0.5), 0.0), numpyro_model.fit_closed_form
+    residual, fit = birl.Residual(distributions.HalfNormal(0.5), 0.0), tabular_run.fit_closed_form
     monkeypatch.setattr(
-        numpyro_model, "fit_closed_form", lambda *a, **k: fits.append(a) or fit(*a, **k)
+        tabular_run, "fit_closed_form", lambda *a, **k: fits.append(a) or fit(*a, **k)
     )
 
     def policy(key):

@@ -4,8 +4,8 @@ import pytest
 from scipy.special import entr, logsumexp
 
 import bayes_irl as birl
+from bayes_irl.data.wording import number
 from bayes_irl.results import outcomes
-from bayes_irl.results.wording import number
 
 S, A, DRAWS, TEMPERATURE = 6, 3, 40, 2.0
 START = np.arange(1, S + 1) / np.arange(1, S + 1).sum()

@@ -132,7 +132,7 @@ def test_bad_arguments(world, options, message):
 
 def test_draws_over_the_states_are_made_only_on_request(world):
     posterior = birl.fit(world.demos, world.mdp, world.features, draws=10)
-    object.__setattr__(posterior._fitted.result, "batches", None)
+    object.__setattr__(posterior._fit.result, "batches", None)
     assert posterior.draws.posterior["coefficients"].shape == (1, 10, 2)
     with pytest.raises(TypeError, match="not callable"):
         posterior.draws.posterior["reward"].to_numpy()

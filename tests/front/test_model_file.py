@@ -120,6 +120,7 @@ def test_categorical_features_and_residual_priors(model):
         (FLEET.replace("[features]", "[feature]"), "unknown key 'feature'"),
         (FLEET.replace("0.95", '"0.95"'), "discount must be a number"),
         (FLEET.replace("discount = 0.95", ""), "needs 'discount'"),
+        (FLEET.replace(TABLE, TABLE + "\nterminal = [{ wear = 1 }]"), "A label is text"),
         (FLEET.replace(TABLE, ""), "estimate = true"),
         (FLEET.replace("log.csv", "gone.csv"), "gone.csv does not exist"),
         (FLEET.replace("running_cost = 2, ", ""), "needs 'running_cost'"),

@@ -124,7 +124,9 @@ def test_a_damaged_workbook_or_parquet_file_is_refused(saved, sample, name, monk
 @pytest.mark.parametrize(
     ("encoding", "names"),
     [
-        ("cp1252", ["año", "€5"]),
+        ("cp1251", ["1А", "1Б"]),
+        ("cp1254", ["Muğla", "hayır"]),
+        ("gbk", ["3号", "A区"]),
         ("cp1250", ["Plzeň", "Łódź"]),
         ("cp1251", ["Казань", "Москва"]),
         ("koi8-r", ["да", "нет"]),
@@ -134,11 +136,20 @@ def test_a_damaged_workbook_or_parquet_file_is_refused(saved, sample, name, monk
         ("cp949", ["부산", "서울"]),
     ],
 )
-def test_a_code_page_is_asked_for_and_never_guessed(saved, encoding, names):
+def test_any_other_code_page_is_asked_for(saved, encoding, names):
     path = saved("state,action\n{},go\n{},go\n".format(*names).encode(encoding))
     with pytest.raises(birl.InputError, match="line 2 is not text in UTF-8.* encoding="):
         birl.read_demonstrations(path)
     assert birl.read_demonstrations(path, encoding=encoding).states.tolist() == names
+
+
+@pytest.mark.parametrize(
+    "names", [["año", "€5"], ["Größe", "Ärger"], ["aller à pied", "l’été créée"], ["25°C", "AÇÃO"]]
+)
+def test_western_text_is_read_with_a_warning(saved, names):
+    path = saved("state,action\n{},go\n{},go\n".format(*names).encode("cp1252"))
+    with pytest.warns(UserWarning, match="read as Windows-1252, so that line 2"):
+        assert birl.read_demonstrations(path).states.tolist() == names
 
 
 @pytest.mark.parametrize("content", ["5.0,1.0\n4.0,0.0\n", "new;run\nworn;fix\nnew;run\n"])

@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 import bayes_irl as birl
-from bayes_irl.data.features import align_features
+from bayes_irl.spaces.tabular.features import align_features
 
 FRAMES = {
     "pandas": lambda frame: frame,
@@ -190,6 +190,7 @@ def test_keys_that_differ_in_case_are_different_episodes(form, in_form):
     assert read_log(in_form(frame, form), episode="key", step="step").n_episodes == 2
 
 
+@pytest.mark.filterwarnings("error::polars.exceptions.PerformanceWarning")
 @pytest.mark.parametrize("form", ["csv", "parquet", "folder", *FRAMES])
 def test_other_tables_give_their_values_in_every_form(form, in_form, monkeypatch):
     moves = pd.DataFrame(
@@ -206,6 +207,8 @@ def test_other_tables_give_their_values_in_every_form(form, in_form, monkeypatch
     assert (list(mdp.states), list(mdp.actions)) == (["1", "2", "end"], ["go", "stay"])
     assert mdp.transitions[[0]].toarray().tolist() == [[0, 0.25, 0.75]]
     options = {"regularization": 1, "cloning_share": 0, "terminal": ["end"]}
+    ones = pd.DataFrame({"state": ["1", "2"], "one": 1, "two": [0, 1]})
+    options["value_features"] = FRAMES[form](ones) if form in FRAMES else ones
     clean = moves.assign(action=["go"] * 3 + ["stay"], state=list("1122"), reward=[1, 1, -2, 0])
     found, expected = (birl.pro_rl(each, ["1"], 0.5, **options) for each in (source, clean))
     np.testing.assert_allclose(found.value, expected.value)

@@ -44,7 +44,7 @@ def test_loo_matches_leaving_each_choice_out(true_loo, keywords):
         assert len(posterior.plot_engines().axes) == 3
         az.plot_rank(posterior.draws, var_names=["coefficients"])
         pyplot.close("all")
-        assert "R-hat is 1.0" in diagnostics(posterior._fitted, []).sentences[0]
+        assert "R-hat is 1.0" in diagnostics(posterior._fit, []).sentences[0]
 
 
 def test_compare_prefers_the_feature_that_matters():

@@ -82,7 +82,7 @@ def test_twin_features_and_unchosen_actions_are_left_to_the_prior(demos, tmp_pat
     found = [posterior.contrast(each)["identified_by"] for each in ("twin", "never", together)]
     assert found == ["prior", "prior", "data"]
     posterior.save(tmp_path / "twins.nc")
-    assert birl.load(tmp_path / "twins.nc").contrast(together)["identified_by"] == "unknown"
+    assert birl.load(tmp_path / "twins.nc").contrast(together)["identified_by"] == "data"
 
 
 @TIGHT_PRIOR

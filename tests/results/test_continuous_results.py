@@ -15,13 +15,13 @@ from pandas.testing import assert_frame_equal
 
 import bayes_irl as birl
 from bayes_irl.front.cli import main
-from bayes_irl.front.continuous import ContinuousPosterior
 from bayes_irl.front.model_file import read_model
 from bayes_irl.results.report.page import Section
 from bayes_irl.spaces.basis.network import Network
 from bayes_irl.storage.archive import read_archive
 
 MODELS = Path(__file__).parents[2] / "models"
+SAVED = Path(__file__).parents[1] / "storage" / "saved"
 HEATER = (MODELS / "heater.toml").read_text()
 NAMES = ["coefficients", "least_squares_coefficients", "residual_scale", "potential"]
 NAMES += ["reward", "least_squares_reward", "policy"]
@@ -129,7 +129,11 @@ def test_maps_draw_the_summary_and_the_counts(posterior):
         (lambda p: p.plot_policy(at=[1, 2]), "`at` must be a dict"),
         (lambda p: p.plot_policy(between=(1, 0)), "`between` must"),
         (lambda p: p.plot_policy(between=(3, 4)), "is terminal"),
+        (lambda p: p.plot_policy(order="mean"), "`order` is for finite states"),
+        (lambda p: p.plot_reward("go", NEW), "`states` is for finite states"),
         (lambda p: p.log_evidence(), "finite MDP"),
+        (lambda p: p.prior_predictive(), "finite MDP"),
+        (lambda p: p.value(), "finite MDP"),
         (lambda p: p.plot_engines(), "one fit by each engine"),
         (lambda p: p.probability("go", "stay", state=(3, 0)), "is terminal"),
         (lambda p: p.probability("go", "stay", state=1.0), "a finite number for each of"),
@@ -190,13 +194,13 @@ def test_a_loaded_posterior_contrasts_and_checks_but_is_not_refitted(posterior, 
     assert list(table.index) == ["frequencies"] and "left out" in table.attrs["notes"][0]
     whole = birl.load(saved, features=FEATURES, basis=own_basis, terminal=too_far, simulator=step)
     for refit in (whole.cross_validate, whole.sensitivity):
-        with pytest.raises(birl.InputError, match="holds neither the priors"):
+        with pytest.raises(birl.InputError, match=r"load\(path, weights="):
             refit()
 
 
 def test_new_states_ask_for_each_function_in_turn(posterior, saved, read_once):
     given = {}
-    for name, function in {"features": FEATURES, "basis": own_basis, "terminal": too_far}.items():
+    for name, function in {"terminal": too_far, "features": FEATURES, "basis": own_basis}.items():
         with pytest.raises(birl.InputError, match=rf"load\(path, {name}=\.\.\.\)"):
             birl.load(saved, **given).summary("reward", states=NEW)
         given[name] = function
@@ -243,11 +247,12 @@ def test_a_network_and_chains_are_saved_whole(demos, tmp_path, monkeypatch):
     )
     fit = birl.fit(demos, birl.ContinuousMDP(["stay", "go"], 0, basis="network"), draws=40)._fit
     result = replace(fit.result, chains=2, statistics={"diverging": np.eye(2, 20, dtype=bool)})
-    fresh = ContinuousPosterior(replace(fit, result=result), demos, None, None, {})
+    settings = replace(fit.settings, method="nuts", chains=2, draws=20)
+    fresh = birl.Posterior(replace(fit, result=result, settings=settings))
     fresh.save(tmp_path / "network.nc")
     loaded = birl.load(tmp_path / "network.nc")
-    assert loaded.method == "nuts" and "ReLU" in loaded._facts()["Basis"]
-    closed_form = ContinuousPosterior(fit, demos, None, None, {})
+    assert loaded.method == "nuts" and "ReLU" in repr(loaded)
+    closed_form = birl.Posterior(fit)
     x, y = loaded.plot_engines(closed_form).axes[-1].lines[0].get_data()
     np.testing.assert_allclose([x, y], [closed_form.summary("reward")["sd"]] * 2)
     xr.testing.assert_allclose(*(each.draws_at(NEW).posterior.dataset for each in (loaded, fresh)))
@@ -256,7 +261,7 @@ def test_a_network_and_chains_are_saved_whole(demos, tmp_path, monkeypatch):
 
 
 def test_the_version_two_file_opens():
-    path = Path(__file__).parent / "saved" / "version_2_continuous.nc"
+    path = SAVED / "version_2_continuous.nc"
     loaded, plain = birl.load(path), xr.load_datatree(path)
     assert loaded.demos.n_choices == 60 and re.search("ReLU.* from the features", repr(loaded))
     for column in ("mean", "sd"):
@@ -269,7 +274,7 @@ def test_the_version_two_file_opens():
 
 
 def test_the_version_one_file_opens():
-    path = Path(__file__).parent / "saved" / "version_1_continuous.nc"
+    path = SAVED / "version_1_continuous.nc"
     loaded, plain = birl.load(path), xr.load_datatree(path)
     assert loaded.demos.n_choices == 96 and list(loaded.mdp.actions) == ["off", "on"]
     np.testing.assert_allclose(loaded.summary("reward")["sd"], plain.reward["sd"].values.ravel())

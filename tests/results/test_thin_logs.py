@@ -1,5 +1,7 @@
 """Checks and reports claim no more than a choice table, a comparison or a thin log can show."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +10,6 @@ from scipy.special import softmax
 
 import bayes_irl as birl
 from bayes_irl.results.score_tests import ScoreTests
-from bayes_irl.spaces.tabular.process import Process
 from benchmarks.check_rates_thin import games, trips
 
 
@@ -73,7 +74,11 @@ def test_the_score_test_agrees_with_a_likelihood_ratio(discount):
 
     null, free = (optimize.minimize(cost, np.zeros(size), tol=1e-6) for size in (2, 4))
     # A point a little off the maximum must give the same answer.
-    tests = ScoreTests(Process.of(mdp), features, counts, policy(null.x + 0.01))
+    near, demos = policy(null.x + 0.01), mdp.simulate(policy(null.x), 1, 1)
+    named = dict(enumerate(np.moveaxis(features, 2, 0)))
+    with warnings.catch_warnings(action="ignore", category=birl.FitWarning):
+        slopes = birl.fit(demos, mdp, named, residual=None, draws=10)._fit.logit_slopes(near)
+    tests = ScoreTests(mdp.available, slopes, counts, near)
     found = stats.chi2.isf(tests.pooled(np.tile(np.arange(3), (12, 1))).p_value, 2)
     assert found == pytest.approx(2 * counts.sum() * (null.fun - free.fun), rel=0.05)
 

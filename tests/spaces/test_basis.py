@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from bayes_irl.spaces.basis.columns import covariance_root, matern, radial_basis
+from bayes_irl.linalg.solvers import covariance_root
+from bayes_irl.spaces.basis.columns import matern, radial_basis
 
 STATES = np.random.default_rng(0).normal([5e6, 0], [1e5, 0.01], (1000, 2))
 

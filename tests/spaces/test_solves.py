@@ -71,6 +71,54 @@ def test_the_jax_solve_and_its_gradient_match_numpy(size):
     assert np.vdot(gradient, direction) == pytest.approx((above - below) / 2e-4, rel=1e-4)
 
 
+@pytest.mark.parametrize("size", [3, 9], ids=["dense", "sparse"])
+def test_the_gradient_in_the_discount_matches_finite_differences(size):
+    rng = np.random.default_rng(6)
+    mdp = birl.datasets.gridworld(size, episodes=1).mdp
+    reward, weights = rng.normal(size=(size**2, 5)), rng.normal(size=size**2)
+
+    def process(discount):
+        return Process.of(mdp.replace(discount=discount))
+
+    at, other = (jax_bellman.Operator.of(process(each)) for each in (0.9, 0.8))
+
+    def value(discount):
+        # The operator is linear in the discount.
+        values = at.values + (discount - 0.9) / 0.1 * (at.values - other.values)
+        return weights @ jax_bellman.soft_value(at._replace(values=values), reward, 0 * weights)
+
+    with jax.enable_x64(True):
+        slope = float(jax.jit(jax.grad(value))(0.9))
+    below, above = (weights @ solve_bellman(process(0.9 + h), reward).value for h in (-1e-5, 1e-5))
+    assert slope == pytest.approx((above - below) / 2e-5, rel=1e-4)
+
+
+def test_the_gradient_survives_a_breakdown_on_deterministic_dynamics():
+    size = 200
+    moves = np.zeros((size, 2, size))
+    moves[:, 0, 0] = moves[np.arange(size), 1, np.minimum(np.arange(size) + 1, size - 1)] = 1
+    process = Process.of(birl.MDP(moves, 0.9))
+    operator = jax_bellman.Operator.of(process)
+    reward, direction = np.random.default_rng(7).normal(size=(2, size, 2))
+    with jax.enable_x64(True):
+        value = jax.grad(lambda r: jax_bellman.soft_value(operator, r, np.zeros(size))[50])
+        slope = np.vdot(jax.jit(value)(reward), direction)
+    below, above = (solve_bellman(process, reward + h * direction).value[50] for h in (-1e-4, 1e-4))
+    assert slope == pytest.approx((above - below) / 2e-4, rel=1e-4)
+
+
+def test_a_krylov_solve_that_fails_gives_no_gradient(monkeypatch):
+    process = Process.of(birl.datasets.gridworld(9, episodes=1).mdp)
+    operator, reward = jax_bellman.Operator.of(process), np.sin(np.arange(405.0)).reshape(81, 5)
+    start = solve_bellman(process, reward).value
+    monkeypatch.setattr(jax_bellman, "MOST_KRYLOV_STEPS", 2)
+    with jax.enable_x64(True):
+        first = jax.value_and_grad(lambda r: jax_bellman.soft_value(operator, r, start)[0])
+        value, gradient = jax.jit(first)(reward)
+    assert float(value) == pytest.approx(start[0])
+    assert np.isnan(gradient).all()
+
+
 @pytest.mark.parametrize("levels", [[0.05, 0.95], [0.25, 0.75, 0.05, 0.95], [0.495, 0.505]])
 def test_streamed_quantiles_are_the_sample_quantiles(levels):
     draws = 1e6 + np.random.default_rng(4).gamma(2, size=(3, 2, 503))

@@ -6,9 +6,10 @@ import pytest
 import xarray as xr
 from scipy import sparse
 
-from bayes_irl.data.features import align_features, indicator_features
+from bayes_irl.data.features import indicator_features
 from bayes_irl.datasets import gridworld
 from bayes_irl.errors import InputError
+from bayes_irl.spaces.tabular.features import align_features
 from bayes_irl.spaces.tabular.space import TabularSpace
 
 STATES, ACTIONS = ["low", "mid", "high"], ["wait", "act"]

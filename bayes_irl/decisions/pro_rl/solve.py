@@ -1,7 +1,6 @@
 """From weighted rows to a policy, its certificate and its coverage."""
 
 from dataclasses import dataclass, replace
-from numbers import Real
 
 import numpy as np
 from scipy import linalg, sparse
@@ -184,8 +183,8 @@ def solve_pro_rl(
     )
 
 
-def _require(name: str, number: object, wanted: str, low: float, high: float = 1e150) -> None:
-    if isinstance(number, bool) or not isinstance(number, Real) or not low <= float(number) <= high:
+def _require(name: str, number: float, wanted: str, low: float, high: float = 1e150) -> None:
+    if not low <= number <= high:
         raise InputError(f"{name} must be a finite number {wanted}; got {number!r}.")
 
 

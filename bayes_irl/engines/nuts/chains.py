@@ -1,13 +1,17 @@
-"""Vectorised chains of NumPyro's NUTS, compiled once for each shape of problem."""
+"""Vectorised chains of NumPyro's NUTS, compiled once for each shape of problem.
+
+`numpyro.infer.MCMC` compiles its loop again on each run, even with `jit_model_args`, so it would
+pay for every fit, every retry and every tick of the progress bar.
+"""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.infer.hmc import hmc
+from numpyro.infer.hmc import HMCState, hmc
 
 WARMUP = 300
 CHUNK = 25
@@ -15,19 +19,22 @@ RETRIES = 2
 TARGET_ACCEPTANCE = 0.85
 
 
-class Target(NamedTuple):
+type Arrays = dict[str, jax.Array]
+
+
+class Target[Data](NamedTuple):
     """Two module-level functions of (position, data): the energy, and what to keep of a draw.
 
     The position is a dict of arrays, scaled to be close to standard normal.
     """
 
-    energy: Callable[[dict[str, jax.Array], Any], jax.Array]
-    record: Callable[[dict[str, jax.Array], Any], dict[str, jax.Array]]
+    energy: Callable[[Arrays, Data], jax.Array]
+    record: Callable[[Arrays, Data], Arrays]
 
 
-def run_chains(
-    target: Target,
-    data: Any,
+def run_chains[Data](
+    target: Target[Data],
+    data: Data,
     shapes: dict[str, tuple[int, ...]],
     *,
     chains: int,
@@ -64,7 +71,9 @@ def run_chains(
     return kept
 
 
-def _kernel(target: Target, position: Any, key: jax.Array, data: Any) -> tuple[Any, Callable]:
+def _kernel(
+    target: Target, position: Arrays, key: jax.Array, data: object
+) -> tuple[HMCState, Callable]:
     initialise, sample = hmc(lambda each: target.energy(each, data))
     state = initialise(
         position,
@@ -79,7 +88,7 @@ def _kernel(target: Target, position: Any, key: jax.Array, data: Any) -> tuple[A
 
 @partial(jax.jit, static_argnums=0)
 @partial(jax.vmap, in_axes=(None, 0, 0, None))
-def _start(target: Target, position: Any, key: jax.Array, data: Any) -> Any:
+def _start(target: Target, position: Arrays, key: jax.Array, data: object) -> HMCState:
     state = _kernel(target, position, key, data)[0]
     # Weak types here would make the first chunk compile apart from the rest.
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
@@ -87,11 +96,11 @@ def _start(target: Target, position: Any, key: jax.Array, data: Any) -> Any:
 
 @partial(jax.jit, static_argnums=0)
 @partial(jax.vmap, in_axes=(None, 0, None))
-def _advance(target: Target, state: Any, data: Any) -> tuple[Any, Any]:
+def _advance(target: Target, state: HMCState, data: object) -> tuple[HMCState, tuple]:
     # NumPyro keeps a kernel's settings in a closure. Only that is wanted of this start.
     _, sample = _kernel(target, state.z, state.rng_key, data)
 
-    def step(state: Any, _: None) -> tuple[Any, Any]:
+    def step(state: HMCState, _: None) -> tuple[HMCState, tuple]:
         state = sample(state)
         statistics = {
             "diverging": state.diverging,

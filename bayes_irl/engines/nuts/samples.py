@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from bayes_irl.engines.closed_form.tabular.mixture import Mixture, in_batches
 from bayes_irl.engines.closed_form.tabular.model import Draws, TabularModel
+from bayes_irl.engines.sites import Chains
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,23 @@ class Samples:
     stored: Draws
     chains: int
     statistics: dict[str, np.ndarray]
+
+    @classmethod
+    def of(cls, approximation: Mixture, drawn: Chains, chains: int, restored: bool) -> Self:
+        """If they are `restored`, rewards and potentials hold the constants in the features."""
+        model = approximation.model
+
+        def stored(values: np.ndarray, unit: float = model.source.temperature) -> np.ndarray:
+            return np.moveaxis(values, 0, -1) / unit
+
+        coefficients = stored(drawn.coefficients)
+        reward, potential = (
+            model.restored(name, stored(drawn.sites[name]), -coefficients * restored)
+            for name in ("reward", "potential")
+        )
+        log_policy = stored(drawn.sites["log_policy"], 1)
+        draws = Draws(coefficients, stored(drawn.scales), reward, log_policy, potential)
+        return cls(approximation, draws, chains, drawn.statistics)
 
     @property
     def model(self) -> TabularModel:

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 
-from bayes_irl.results.wording import action_name, label
+from bayes_irl.data.wording import action_name, label
 
 type Panel = Callable[[Axes], None]
 
@@ -36,12 +36,16 @@ STYLE: dict[Any, Any] = {
 }
 
 
-def literal(value: Any, most: int = 22) -> str:
-    """A label that Matplotlib will not read as mathematics."""
-    return label(value, most).replace("$", r"\$")
+def escaped(text: str) -> str:
+    """Text that Matplotlib will not read as mathematics."""
+    return text.replace("$", r"\$")
 
 
-def action_title(value: Any, most: int = 22) -> str:
+def literal(value: object, most: int = 22) -> str:
+    return escaped(label(value, most))
+
+
+def action_title(value: object, most: int = 22) -> str:
     return literal(action_name(value, most), most + 10)
 
 
@@ -61,7 +65,7 @@ def legend(axes: Axes, columns: int = 2) -> None:
     axes.set_title(axes.get_title(), pad=10 + 1.25 * rows * drawn.prop.get_size_in_points())
 
 
-def name_rows(axes: Axes, names: Sequence[Any], title: str) -> None:
+def name_rows(axes: Axes, names: Sequence[object], title: str) -> None:
     """Label a row for each name, with the first at the top."""
     size = 9.5 if len(names) <= 10 else 8
     axes.set_yticks(np.arange(len(names)), [literal(name) for name in names], fontsize=size)

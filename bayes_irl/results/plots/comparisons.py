@@ -1,20 +1,18 @@
 """One estimate against another, and predictions against what happened."""
 
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from bayes_irl.engines.fit import Fit
 from bayes_irl.errors import InputError
-from bayes_irl.results.continuous import ContinuousFit
-from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.plots import canvas
-from bayes_irl.results.plots.bands import MOST_NAMED
 from bayes_irl.results.plots.canvas import BLUE, GREY, VERMILION, Panel
 from bayes_irl.results.scores import HeldOut
 from bayes_irl.results.summaries import summarise
+from bayes_irl.spaces.survey import MOST_NAMED
 
 CALIBRATION_BINS = 12
 
@@ -36,38 +34,22 @@ def draw_intervals(tables: dict[str, pd.DataFrame], title: str, unit: str, axes:
         canvas.legend(axes)
 
 
-class Estimates(NamedTuple):
-    """What one engine found: the reward's moments, pair by pair, and summaries by their titles."""
-
-    mean: np.ndarray
-    sd: np.ndarray
-    tables: dict[str, pd.DataFrame]
-
-    @classmethod
-    def of(cls, fit: Fitted | ContinuousFit, prob: float) -> "Estimates":
-        if isinstance(fit, Fitted):
-            mean, sd = (each[fit.problem.available] for each in fit.band("reward", prob)[:2])
-            summary, learnt = partial(summarise, fit, prob=prob), fit.model.priors.learnt
-        else:
-            mean, sd = (each.ravel() for each in fit.band("reward", prob, fit.shown)[:2])
-            summary, learnt = partial(fit.summary, prob=prob, given=None), fit.learnt
-        tables = {"Coefficients": summary("coefficients")} if len(fit.feature_names) else {}
-        if learnt.any():
-            tables["Residual scales"] = summary("residual_scale")
-        return cls(mean, sd, tables)
-
-
-def engine_panels[Fit: (Fitted, ContinuousFit)](
-    one: Fit, other: Fit, prob: float = 0.9
-) -> list[Panel]:
+def engine_panels(one: Fit, other: Fit, prob: float = 0.9) -> list[Panel]:
     """Two fits of the same model, one by each engine."""
-    if one.method == other.method:
+    if not _are_alike(one, other):
+        raise InputError("`other` must be a fit with the same states, actions and features.")
+    if one.settings.method == other.settings.method:
         raise InputError('This needs one fit by each engine: fit with `method="nuts"` too.')
-    fits = sorted([one, other], key=lambda each: each.method)
-    closed_form, nuts = (Estimates.of(each, prob) for each in fits)
+    fits = (
+        {"closed form": other, "NUTS": one}
+        if one.statistics
+        else {"closed form": one, "NUTS": other}
+    )
+    available = one.survey.at().available
+    rewards = [each.band("reward", prob) for each in fits.values()]
 
     def scatter(moment: str, axes: Axes) -> None:
-        x, y = getattr(closed_form, moment), getattr(nuts, moment)
+        x, y = (getattr(each, moment)[available] for each in rewards)
         axes.plot(y, x, ".", color=BLUE, ms=5 if len(x) < 500 else 2, alpha=0.6, rasterized=True)
         axes.axline((x.mean(), x.mean()), slope=1, color=GREY, linewidth=0.8)
         axes.set(xlabel="NUTS", ylabel="closed form", title=f"The reward's {moment}, pair by pair")
@@ -75,11 +57,23 @@ def engine_panels[Fit: (Fitted, ContinuousFit)](
         if moment == "sd":
             axes.set(xlim=(0, 1.1 * y.max()), ylim=(0, 1.1 * x.max()))
 
+    titles = {"coefficients": "Coefficients"} if len(one.feature_names) else {}
+    is_learnt = all(any(scale.is_learnt for scale in fit.model.scales) for fit in fits.values())
+    if is_learnt and one.rows["residual_scale"].equals(other.rows["residual_scale"]):
+        titles["residual_scale"] = "Residual scales"
     panels: list[Panel] = []
-    for title in filter(closed_form.tables.__contains__, nuts.tables):
-        tables = {"closed form": closed_form.tables[title], "NUTS": nuts.tables[title]}
+    for name, title in titles.items():
+        tables = {engine: summarise(fit, name, prob) for engine, fit in fits.items()}
         panels.append(partial(draw_intervals, tables, title, f"mean and {100 * prob:g}% band"))
     return [*panels, partial(scatter, "mean"), partial(scatter, "sd")]
+
+
+def _are_alike(one: Fit, other: Fit) -> bool:
+    def parts(fit: Fit) -> list[np.ndarray]:
+        states = fit.survey.at()
+        return [states.keys, fit.survey.columns(fit.model.coefficients.features, states)]
+
+    return all(map(np.array_equal, parts(one), parts(other)))
 
 
 def draw_calibration(held_out: HeldOut, axes: Axes, title: str = "Held-out choices") -> None:

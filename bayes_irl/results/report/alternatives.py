@@ -3,16 +3,16 @@
 import numpy as np
 import pandas as pd
 
+from bayes_irl.data.wording import quoted
 from bayes_irl.results import pools
 from bayes_irl.results.checks import Checks
-from bayes_irl.results.report.estimates import MOST_ROWS
+from bayes_irl.results.report.coefficients import MOST_ROWS
 from bayes_irl.results.report.page import Section, Table
-from bayes_irl.results.wording import quoted
 
 
 def shares(checks: Checks) -> Section:
-    fitted, tests = checks.fitted, checks.score_tests
-    codes, labels = pools.alternatives(fitted.problem)
+    fit, tests = checks.fit, checks.score_tests
+    codes, labels = pools.alternatives(fit.survey)
     offered, chosen, expected = (
         np.bincount(codes.ravel(), each.ravel(), len(labels))
         for each in (tests.offered, tests.counts, tests.expected)
@@ -32,11 +32,11 @@ def shares(checks: Checks) -> Section:
         "agreement with the log tests nothing."
     )
     findings = []
-    if len(base := labels[~labels.astype(str).isin(fitted.feature_names.astype(str))]) == 1:
+    if len(base := labels[~labels.astype(str).isin(fit.feature_names.astype(str))]) == 1:
         findings.append(
             f"Each item's coefficient is its strength less that of item {quoted(base[0])}, so its "
             "sign tells only which of those two is the stronger."
         )
     table = Table(pd.DataFrame(columns, labels[rows].rename("alternative")), caption)
-    findings *= pools.compares_items(fitted.problem)
+    findings *= pools.compares_items(fit.survey)
     return Section("Shares", [sentence], tables=[table], findings=findings)

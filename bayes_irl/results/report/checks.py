@@ -7,16 +7,17 @@ import numpy as np
 import pandas as pd
 
 from bayes_irl.data.display import counted
+from bayes_irl.data.wording import joined, number
+from bayes_irl.errors import InputError
 from bayes_irl.results import scores
-from bayes_irl.results.checks import Check, Checks
-from bayes_irl.results.continuous_checks import ContinuousChecks
+from bayes_irl.results.check_findings import Check
+from bayes_irl.results.checks import Checks
 from bayes_irl.results.plots.comparisons import draw_calibration
-from bayes_irl.results.refits import with_scales
 from bayes_irl.results.report.page import Figure, Section, Table
 from bayes_irl.results.scores import HeldOut
-from bayes_irl.results.wording import joined, number
 
 TITLE = "Checks"
+FOLDS = 5
 CLEAR_GAIN = 2.0  # in standard errors
 CALIBRATION_CAPTION = (
     "Actions that are given a probability should be chosen about that often. The bars show how "
@@ -24,39 +25,42 @@ CALIBRATION_CAPTION = (
 )
 
 
-def finite_checks(checks: Checks, large: bool) -> Section:
-    fitted = checks.fitted
-    folds = 0 if fitted.demos is None else scores.usable_folds(fitted.demos)
-    if folds < 2:
-        sentence = "There are no choices to hold out, so no prediction was tested."
-        return _with_checks(Section(TITLE, [sentence]), checks.all)
-    model, notes = fitted.model, scores.caveats(fitted.method, fitted.model.uncertainty is not None)
-    if large and model.priors.learnt.any():
-        model = with_scales(model, tuple(fitted.result.approximation.scales.moment(1)))
-        notes.append("To save time, that refit kept the residual's scales from the whole log.")
-    held = scores.cross_validate(fitted, folds, 0, model, used=1 if large else None)
-    split = f"{folds} parts, and {'one' if large else 'each'} was predicted by a fit to the others"
+def checks_section(checks: Checks, large: bool) -> Section:
+    if (folds := scores.usable_folds(checks.fit, FOLDS)) < 2:
+        section = Section(TITLE, ["There are no choices to hold out, so no prediction was tested."])
+        return _with_checks(section, checks.all)
     # A state that is seen once has no frequencies left when its choice is held out.
-    rival = "each state's own frequencies" if checks.states_recur else None
-    section = _held_out(held, split, notes, rival)
+    rival = checks.fit.survey.words.mle if checks.states_recur else None
+    try:
+        section = _held_out(*_cross_validated(checks, folds, large), rival)
+    except InputError as error:
+        section = _in_sample(checks, str(error), rival)
     return _with_checks(section, checks.all)
 
 
-def continuous_checks(checks: ContinuousChecks) -> Section:
-    if isinstance(held := checks.halves, HeldOut):
-        split = "halves, and each was predicted by a fit to the other"
-        section = _held_out(held, split, scores.caveats(checks.fit.method), "the MLE policy")
-        return _with_checks(section, checks.all)
-    scored = checks.fit.score(checks.slicer.sample, by_episode=False)
+def _cross_validated(checks: Checks, folds: int, large: bool) -> tuple[HeldOut, str, list[str]]:
+    """The scores, how the log was divided, and notes on the refits."""
+    fit, model, notes = checks.fit, checks.fit.model, scores.caveats(checks.fit)
+    split = f"{folds} parts, and {'one' if large else 'each'} was predicted by a fit to the others"
+    if not large:
+        return checks.held_out(model, folds), split, notes
+    if any(scale.is_learnt for scale in model.scales):
+        means = fit.band("residual_scale").mean
+        model = model.with_scales(dict(zip(fit.rows["residual_scale"], means, strict=True)))
+        notes.append("To save time, that refit kept the residual's scales from the whole log.")
+    return scores.cross_validate(fit, model, folds, used=1), split, notes
+
+
+def _in_sample(checks: Checks, reason: str, rival: str | None) -> Section:
+    scored = scores.score_rows(checks.fit, checks.sample, by_episode=False)
     sentence = (
         f"Over {counted(scored.choices.sum(), 'logged choice')}, the model "
-        f"{_typical(_named_scores(scored, 'the MLE policy'))} These choices were used in the fit, "
+        f"{_typical(_named_scores(scored, rival))} These choices were used in the fit, "
         "so this can show a model that is too rigid, but not one that is too free."
     )
     panel = partial(draw_calibration, scored, title="Logged choices")
-    sentences = [f"No choices were held out. {held}", sentence]
-    section = Section(TITLE, sentences, [Figure([panel], CALIBRATION_CAPTION)])
-    return _with_checks(section, checks.all)
+    sentences = [f"No choices were held out. {reason}", sentence]
+    return Section(TITLE, sentences, [Figure([panel], CALIBRATION_CAPTION)])
 
 
 def _with_checks(section: Section, found: list[Check]) -> Section:

@@ -1,31 +1,31 @@
 """The report's sections on a counterfactual and on an improved policy."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from bayes_irl.data.display import counted
+from bayes_irl.data.wording import label, number, percent, quoted, span
+from bayes_irl.engines.fit import Fit
 from bayes_irl.errors import InputError
 from bayes_irl.results.decisions import Counterfactual, Improvement
-from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.outcomes import COUNTED, Outcomes
 from bayes_irl.results.plots.decisions import outcome_panels
-from bayes_irl.results.report.estimates import band_columns
+from bayes_irl.results.report.coefficients import band_columns
 from bayes_irl.results.report.page import Figure, Section, Table
-from bayes_irl.results.wording import label, number, percent, quoted, span
 
 FEW_ROWS = 8
 RATES = "Rates are shares of all choices in the long run, and the baseline is the logged behaviour."
 
 
-def decision_sections(fitted: Fitted, counterfactual: Any, improvement: Any) -> list[Section]:
+def decision_sections(
+    fit: Fit, counterfactual: Counterfactual | None, improvement: Improvement | None
+) -> list[Section]:
     """A section for each of the two that is not None."""
-    for given, kind, name, call in (
-        (counterfactual, Counterfactual, "counterfactual", "counterfactual(...)"),
-        (improvement, Improvement, "improvement", "improve_policy()"),
+    for given, name, call in (
+        (counterfactual, "counterfactual", "counterfactual(...)"),
+        (improvement, "improvement", "improve_policy()"),
     ):
-        if given is not None and not (isinstance(given, kind) and given.is_from(fitted)):
+        if given is not None and not given.is_from(fit):
             raise InputError(f"`{name}` must be the result of this posterior's `{call}`.")
     sections = [] if counterfactual is None else [what_if(counterfactual)]
     return sections if improvement is None else [*sections, better_policy(improvement)]

@@ -1,46 +1,28 @@
 """The report's sections on how far to trust it: identification, coverage and convergence."""
 
-from dataclasses import replace
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from bayes_irl.data.display import counted
-from bayes_irl.engines.nuts.samples import Samples
-from bayes_irl.errors import InputError
+from bayes_irl.data.wording import joined, label, number, percent, quoted
+from bayes_irl.engines.fit import Fit
+from bayes_irl.linalg.floats import TINY
 from bayes_irl.results.checks import Checks
-from bayes_irl.results.fitted import Fitted
 from bayes_irl.results.plots import comparisons, maps
-from bayes_irl.results.plots.canvas import Panel
 from bayes_irl.results.pools import compares_items
-from bayes_irl.results.refits import closed_form_of
 from bayes_irl.results.report.page import Figure, Section, Table
+from bayes_irl.results.scores import stand_in_notes
 from bayes_irl.results.sensitivity import Sensitivity
-from bayes_irl.results.summaries import summarise
-from bayes_irl.results.trouble import identify
-from bayes_irl.results.wording import joined, label, number, percent, quoted, share_of
-from bayes_irl.spaces.basis.space import ContinuousMDP
-from bayes_irl.spaces.tabular.space import TabularSpace
+from bayes_irl.results.summaries import reward_floor, summarise
+from bayes_irl.spaces.survey import View
 
 FEW_ROWS = 8
-ENGINES_CAPTION = "NUTS against the closed form, which approximates the same posterior."
+# A band that would keep this share of its width has little to gain from more data.
+MOSTLY_FLOOR = 0.6
 
 
-def identification(fitted: Fitted) -> Section:
-    share, names = None, fitted.feature_names
-    if fitted.model.priors.has_residual:
-        floors = fitted.reward_floor() / (fitted.band("reward").sd + 1e-300)
-        share = float(np.median(floors[fitted.problem.available]))
-    free = names[identify(fitted).unidentified] if len(names) else None
-    section = identification_section(fitted.problem, share, free)
-    return section if fitted.demos is not None else replace(section, findings=[])
-
-
-def identification_section(
-    problem: TabularSpace | ContinuousMDP, share: float | None, free: pd.Index | None
-) -> Section:
-    """The floor's `share` of a band, given a residual, and the `free` features, given any."""
+def identification(fit: Fit) -> Section:
+    problem, names = fit.space, fit.feature_names
     sentences, findings = [], []
     shaping = (
         "Choices cannot tell a reward from a shaped one, which pays a bonus for reaching some "
@@ -48,25 +30,29 @@ def identification_section(
         if problem.discount > 0
         else "Choices show only the differences between the rewards of a state's actions. "
     )
-    if share is not None:
+    if fit.model.has_residual:
+        states, band = fit.survey.at(), fit.band("reward")
+        floors = reward_floor(fit, states, band) / (band.sd + TINY)
+        share = float(np.median(floors[states.available]))
         outlook = (
             "With unlimited data, and a residual of the size found here, the typical reward band "
             f"would keep {percent(share)} of its width."
         )
-        gain = " only a little" if share > 0.6 else ", though not to nothing"
+        gain = " only a little" if share > MOSTLY_FLOOR else ", though not to nothing"
         outlook = f"More data would narrow the reward's bands{gain}. {outlook}"
         sentences.append(
             f"{shaping}This fit settles that by favouring rewards that lie close to "
-            f"{'0' if free is None else 'the features'}, and what remains in doubt is the "
+            f"{'the features' if len(names) else '0'}, and what remains in doubt is the "
             f"floor of each band. {outlook} The policy has no such floor."
         )
-        findings.append(outlook)
+        findings = [] if fit.demos is None else [outlook]
     else:
         sentences.append(
             f"{shaping}This fit settles that by assuming that the features explain everything, so "
             "its bands leave out any doubt about that assumption."
         )
-    if free is not None:
+    if len(names):
+        free = names[fit.identification.unidentified]
         sentences.append(
             f"Some combination of {joined(map(quoted, free))} changes no logged choice, so the "
             "prior alone sets it. Contrasts that leave that combination out are unaffected."
@@ -84,52 +70,46 @@ def identification_section(
     return Section("What is not identified", sentences, findings=findings)
 
 
-def more_data(fitted: Fitted, checks: Checks) -> Section | None:
-    if fitted.demos is None:
+def more_data(checks: Checks) -> Section | None:
+    fit, survey = checks.fit, checks.fit.survey
+    if fit.demos is None:
         return None
-    problem, visits = fitted.problem, fitted.model.visits
-    band, information, _ = checks.replicated
-    live = ~problem.is_terminal
-    best = np.argsort(-information, kind="stable")
-    best = best[problem.available.sum(axis=1)[best] > 1][:FEW_ROWS]
-    unseen = np.count_nonzero(visits[live] == 0)
-    sentence = (
-        f"The log covers {share_of(live.sum() - unseen, live.sum(), 'state')} where an action is "
-        f"taken, with a median of {counted(np.median(visits[visits > 0]), 'choice')} in each. "
+    states, replicated, (sentence, ranges) = (
+        checks.sample.states,
+        checks.replicated,
+        survey.extent(),
     )
-    sentence += "In the others, the estimates rest on the model. " * bool(unseen)
-    sentence += (
-        "The table ranks states by how much one more choice there is expected to tell about the "
-        "reward. It does not weigh how hard a state is to reach."
-    )
-    actions = np.diff(band.quantiles, axis=0)[0][best].argmax(axis=1)
-    lower, upper = band.quantiles[:, best, actions]
-    columns = {
-        "choices so far": [f"{count:,.0f}" for count in visits[best]],
-        "least certain action": [label(problem.actions[action], 40) for action in actions],
-        "its probability": [
-            f"{low:.1%} to {high:.1%}" for low, high in zip(lower, upper, strict=True)
-        ],
-        "bits per choice": [number(each, each) for each in information[best] / np.log(2)],
-    }
-    frame = pd.DataFrame(columns, problem.states.to_flat_index()[best].rename("state"))
-    tables = [Table(frame, "The most informative states to observe next, with 90% bands.")]
-    figure = Figure(maps.coverage_panels(fitted), "How the logged choices spread over the states.")
-    named = joined(map(quoted, frame.index[:3]))
-    where = "the pairing" if compares_items(problem) else "state"
-    findings = [f"New observations would teach the most in {where}{'s' * (len(best) > 1)} {named}."]
-    count = min(len(best), 1)
-    return Section(
-        "Where more data would help most", [sentence], [figure], tables[:count], findings[:count]
-    )
+    best = np.argsort(-replicated.information, kind="stable")
+    best = best[states.available.sum(axis=1)[best] > 1][:FEW_ROWS]
+    tables = [] if ranges is None else [Table(ranges, "The logged values of each state column.")]
+    findings = []
+    if len(best):
+        sentence += (
+            f" The {'second ' * len(tables)}table ranks {survey.words.state}s by how much one more "
+            "choice there is expected to tell about the reward. It does not weigh how hard a state "
+            "is to reach."
+        )
+        ends = replicated.policy.quantiles[:, best]
+        actions = (ends[1] - ends[0]).argmax(axis=1)
+        frame = pd.DataFrame(index=survey.names(states.take(best)).rename("state"))
+        if states.counts is not None:
+            frame["choices so far"] = [f"{each:,.0f}" for each in states.counts[best].sum(axis=1)]
+        frame["least certain action"] = [label(each, 40) for each in fit.space.actions[actions]]
+        frame["its probability"] = [
+            f"{low:.1%} to {high:.1%}" for low, high in ends[:, np.arange(len(best)), actions].T
+        ]
+        bits = replicated.information[best] / np.log(2)
+        frame["bits per choice"] = [number(each, each) for each in bits]
+        tables.append(Table(frame, "The most informative states to observe next, with 90% bands."))
+        where = ("the pairing" if compares_items(survey) else "state") + "s" * (len(best) > 1)
+        named = joined(map(quoted, frame.index[:3]))
+        findings.append(f"New observations would teach the most in {where} {named}.")
+    caption = "How the logged choices spread over the states."
+    figure = Figure(maps.coverage_panels(fit, View()), caption)
+    return Section("Where more data would help most", [sentence], [figure], tables, findings)
 
 
-def sensitivity_sections(found: Any) -> list[Section]:
-    """One section, or none for None."""
-    if found is None:
-        return []
-    if not isinstance(found, Sensitivity):
-        raise InputError("`sensitivity` must be the result of `posterior.sensitivity()`.")
+def sensitivity_section(found: Sensitivity) -> Section:
     settings = found.settings
     shown = pd.DataFrame(index=settings.index)
     for column, name, precision in (
@@ -147,37 +127,24 @@ def sensitivity_sections(found: Any) -> list[Section]:
     )
     findings = [" ".join(found.findings[:3])] if found.findings else []
     table = Table(shown, caption)
-    return [Section("Sensitivity", found.findings, tables=[table], findings=findings)]
+    return Section("Sensitivity", found.findings, tables=[table], findings=findings)
 
 
-def diagnostics(fitted: Fitted, trouble: list[str]) -> Section:
-    result = fitted.result
-    if not isinstance(result, Samples):
-        return closed_form_diagnostics(result.converged, trouble)
-    table = pd.concat([summarise(fitted, name, 0.9) for name in ("coefficients", "residual_scale")])
-    panels = comparisons.engine_panels(closed_form_of(fitted), fitted)
-    return nuts_diagnostics(table, result.statistics["diverging"], trouble, panels)
-
-
-def closed_form_diagnostics(converged: bool, trouble: list[str]) -> Section:
-    outcome = "converged" if converged else "did not converge"
-    return _diagnosed(f"The posterior was approximated in closed form, which {outcome}.", trouble)
-
-
-def nuts_diagnostics(
-    table: pd.DataFrame, diverging: np.ndarray, trouble: list[str], engines: list[Panel]
-) -> Section:
-    """`table` sums up the coefficients and the residual's scales. `engines` may be empty."""
-    sentence = (
-        f"The posterior was sampled by NUTS, with {counted(diverging.sum(), 'divergence')} in "
-        f"{diverging.size:,} draws. Among the coefficients and the residual's scales, the largest "
-        f"R-hat is {table['r_hat'].max():.3f} and the smallest effective sample is "
-        f"{table['ess_bulk'].min():,.0f}."
-    )
-    figures = [Figure(engines, ENGINES_CAPTION)] if engines else []
-    return replace(_diagnosed(sentence, trouble), figures=figures)
-
-
-def _diagnosed(sentence: str, trouble: list[str]) -> Section:
+def diagnostics(fit: Fit, trouble: list[str]) -> Section:
+    outcome, figures = "converged" if fit.converged else "did not converge", []
+    sentence = f"The posterior was approximated in closed form, which {outcome}."
+    if fit.statistics:
+        table = pd.concat(summarise(fit, name) for name in ("coefficients", "residual_scale"))
+        diverging = fit.statistics["diverging"]
+        sentence = (
+            f"The posterior was sampled by NUTS, with {counted(diverging.sum(), 'divergence')} in "
+            f"{diverging.size:,} draws. Among the coefficients and the residual's scales, the "
+            f"largest R-hat is {table['r_hat'].max():.3f} and the smallest effective sample is "
+            f"{table['ess_bulk'].min():,.0f}."
+        )
+    if fit.statistics and not fit.why_no_refit:
+        caption = "NUTS against the closed form, which approximates the same posterior."
+        panels = comparisons.engine_panels(fit.closed_form(), fit)
+        figures.append(Figure(panels, " ".join([caption, *stand_in_notes(fit)])))
     verdict = "The fit's warnings open this page." if trouble else "The fit raised no warning."
-    return Section("Diagnostics", [f"{sentence} {verdict}"], warnings=trouble)
+    return Section("Diagnostics", [f"{sentence} {verdict}"], figures, warnings=trouble)

@@ -6,16 +6,16 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any
 
 import jinja2
 import pandas as pd
 
+from bayes_irl.data.argument_types import FilePath
 from bayes_irl.data.checking import type_checked
+from bayes_irl.data.wording import label, number
 from bayes_irl.errors import InputError
 from bayes_irl.results.files import write_atomically
 from bayes_irl.results.plots.canvas import Panel, to_svg
-from bayes_irl.results.wording import label, number
 
 PACKAGES = ("bayes-irl", "numpy", "scipy", "pandas", "jax", "numpyro", "arviz")
 # Code in backticks, or else text. A quoted label is taken whole, so its own backticks stay.
@@ -64,14 +64,14 @@ class Section:
                 raise InputError(f"`{name}` must be a list. Put a single one in brackets.")
 
 
-def checked_sections(given: Any) -> list[Section]:
-    sections = list(given) if isinstance(given, Iterable) else [given]
+def checked_sections(given: object) -> list[Section]:
+    sections: list = list(given) if isinstance(given, Iterable) else [given]
     if not all(isinstance(each, Section) for each in sections):
         raise InputError(f"`sections` must be a list of `{__name__}.Section`.")
     return sections
 
 
-def write_page(path: Any, title: str, subtitle: str, sections: Sequence[Section]) -> None:
+def write_page(path: FilePath, title: str, subtitle: str, sections: Sequence[Section]) -> None:
     """Write a page that runs no script and makes no request."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
@@ -105,5 +105,5 @@ def _image(panel: Panel) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(to_svg(panel)).decode()
 
 
-def _cell(value: Any) -> str:
+def _cell(value: object) -> str:
     return number(value) if isinstance(value, float) else str(value)

@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from types import ModuleType
-from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
+from bayes_irl.linalg.floats import TINY
 from bayes_irl.linalg.scaling import LINEAR_RANGE, column_scaling, squash, unsquash
 
 _CANDIDATES = 10_000
@@ -17,10 +16,10 @@ _WIDTH_IN_SPACINGS = 12.0
 _FEATURE_COLUMNS, _RESOLVED = 24, 0.02
 
 
-def matern(distance: Any, xp: ModuleType = np) -> Any:
+def matern(distance: np.ndarray) -> np.ndarray:
     """The Matérn 5/2 correlation at a distance given in length scales."""
     scaled = 5**0.5 * distance
-    return (1 + scaled * (1 + scaled / 3)) * xp.exp(-scaled)
+    return (1 + scaled * (1 + scaled / 3)) * np.exp(-scaled)
 
 
 @dataclass(frozen=True)
@@ -95,9 +94,9 @@ class Basis:
         """Length scales from the finest that the knots resolve to all but polynomial."""
         if len(self.knots) == 1:
             return np.ones(1)
-        return np.geomspace(2 * self.spacing, 6 * max(self._distances.max(), self.spacing), 12)
+        return np.geomspace(2 * self.spacing, 6 * self._distances.max(), 12)
 
-    def covariance(self, length: Any, xp: ModuleType = np) -> Any:
+    def covariance(self, length: float) -> np.ndarray:
         """Covariance (size, size) of the coefficients of a Gaussian process.
 
         Its level has variance 1, and so has its variation about that level, whatever the length.
@@ -105,13 +104,14 @@ class Basis:
         count = len(self.knots)
         to_columns = np.zeros((self.size, count))
         to_columns[1:count] = self.at_knots.T[1:]
-        radial = to_columns @ matern(self._distances / length, xp) @ to_columns.T
+        radial = to_columns @ matern(self._distances / length) @ to_columns.T
         # Extra columns come ordered by importance.
         shares = 1 / np.arange(1, self.n_extras + 1)
+        # At long lengths the rough columns' variance is round-off, and could be negative.
         others = np.r_[1.0, np.full(count - 1, 1e-12), shares / max(shares.sum(), 1)]
         from_features = self.size - len(others)
         others = np.r_[others, np.ones(from_features) / max(from_features, 1)]
-        return radial / (xp.trace(radial) + 1e-300) + np.diag(others)
+        return radial / (np.trace(radial) + TINY) + np.diag(others)
 
     def multiplier(self, at_knots: np.ndarray) -> np.ndarray:
         """The matrix that multiplies a combination by a function given at the knots (k,)."""
@@ -206,19 +206,11 @@ def radial_basis(states: np.ndarray, size: int, stretch: np.ndarray | float = 1.
     return Basis(centre, scale, knots, spacing, at_knots, mixing, **shape)
 
 
-def covariance_root(covariance: np.ndarray) -> np.ndarray:
-    """A square matrix L with L Lᵀ = covariance, whose null directions stay exactly null."""
-    scale = np.sqrt(np.maximum(np.diag(covariance), 1e-200))
-    strengths, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
-    strengths[strengths < 1e-13] = 0.0
-    return scale[:, None] * vectors * np.sqrt(strengths)
-
-
 def _spread_knots(points: np.ndarray, size: int) -> tuple[np.ndarray, float]:
     """Farthest-point sampling from the centre, and the distance left uncovered."""
     chosen = [int(np.linalg.norm(points, axis=1).argmin())]
     distance = cdist(points[chosen], points)[0]
-    smallest = 1e-3 * distance.max()
+    smallest = 1e-3 * distance.max()  # nearer knots would make their kernels all but singular
     spacing = distance.max()
     while len(chosen) < size and distance.max() > smallest:
         chosen.append(int(distance.argmax()))

@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_softmax
 
+from bayes_irl.linalg.floats import TINY
 from bayes_irl.spaces.basis.columns import Basis
 from bayes_irl.spaces.basis.log import ChoiceArrays
-from bayes_irl.spaces.basis.space import StateFunction
+from bayes_irl.spaces.space import StateFunction
 
 BLOCK_ROWS = 4096
 _CACHE_BYTES = 1.0e9
@@ -116,6 +117,7 @@ class Design:
 
     def project(self, gram: np.ndarray, moments: np.ndarray) -> np.ndarray:
         """Least-squares basis coefficients, from the basis's products with itself and a target."""
+        # A user's columns may repeat the radial ones.
         ridge = np.full(len(gram), 1e-10 * gram[0, 0])
         ridge[0] = 0.0  # constants must come back exactly: the discount magnifies their error
         return np.linalg.solve(gram + np.diag(ridge), moments)
@@ -168,7 +170,7 @@ class Design:
         sums = gram[count :: self.basis.size].sum(axis=0)
         total = sums[count :: self.basis.size].sum()
         centred = gram[:count] - np.outer(sums[:count], sums) / total
-        ridge = np.diag(1e-9 * np.diag(gram)[:count] + 1e-300)
+        ridge = np.diag(1e-9 * np.diag(gram)[:count] + TINY)  # centring zeroes a constant
         return np.linalg.solve(centred[:, :count] + ridge, centred)
 
     def skew_gradient(self, q: np.ndarray, deviations: np.ndarray) -> np.ndarray:

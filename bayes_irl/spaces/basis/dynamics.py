@@ -13,7 +13,8 @@ from functools import cached_property
 import numpy as np
 
 from bayes_irl.linalg.shrinkage import RegressionErrors
-from bayes_irl.spaces.basis.columns import Basis, covariance_root
+from bayes_irl.linalg.solvers import covariance_root
+from bayes_irl.spaces.basis.columns import Basis
 from bayes_irl.spaces.basis.design import BLOCK_ROWS, Block, Design
 from bayes_irl.spaces.basis.log import ContinuousLog, Moves, thin
 from bayes_irl.spaces.basis.resolution import Resolution
@@ -21,6 +22,8 @@ from bayes_irl.spaces.basis.resolution import Resolution
 _SAMPLE_ROWS = 5000
 _ALLOWED_DEVIANCE = 3.0
 _CLEAR_SIGNAL = 16.0  # a squared t statistic
+# A lone move has a leverage of 1 and no residual. This lets its error be doubled at most.
+_MOST_LEVERAGE = 0.75
 _SIGNAL_TO_NOISE = np.geomspace(1e-4, 1e8, 37)
 
 
@@ -133,10 +136,10 @@ def regress(moves: Moves, basis: Basis) -> NextColumns:
     squares -= total * mean_after**2
 
     # One imagined small move keeps a handful of moves from passing for certainty.
-    squares = np.maximum(squares, 0.0) + 1.0 / total
+    squares += 1.0 / total
 
     # Shrink towards "a share of the column stays put": all for small steps, none for resets.
-    spread = np.diag(gram) + 1e-9 * total
+    spread = np.diag(gram) + 1e-9 * total  # the constant column has none
     stays = np.clip(np.diag(cross) / spread, 0.0, 1.0)
     removed = 2 * stays * np.diag(cross) - stays**2 * spread
     is_real = removed * total > _CLEAR_SIGNAL * squares
@@ -158,7 +161,7 @@ def regress(moves: Moves, basis: Basis) -> NextColumns:
     variances[0], prior_share[0] = 1 / total, 0.0
     sample = thin(len(moves.states), _SAMPLE_ROWS)
     now, after, counts = map(np.concatenate, zip(*_blocks(moves, basis, sample), strict=True))
-    leverage = np.minimum((now @ directions) ** 2 @ variances, 0.75)
+    leverage = np.minimum((now @ directions) ** 2 @ variances, _MOST_LEVERAGE)
     errors = (after - now @ matrix) / np.sqrt(1 - leverage)
     errors *= np.sqrt(counts * total / counts.sum())[:, None]
     return NextColumns(
@@ -179,6 +182,7 @@ def _shrink(
     strengths, vectors = np.linalg.eigh(root.T @ gram[1:, 1:] @ root)
     directions = np.zeros_like(gram)
     directions[1:, 1:] = root @ vectors
+    # In a long log, round-off can turn a strength or an unexplained sum negative.
     strengths = np.r_[0.0, np.maximum(strengths, 0.0)]
     variances = 1 / (strengths[:, None] + 1 / _SIGNAL_TO_NOISE)
     unexplained = squares[:, None] - (directions.T @ cross).T ** 2 @ variances

@@ -17,7 +17,8 @@ PARTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 class PowerFeature:
     """A feature: a power of one column's distance from a centre, times a factor for each action.
 
-    >>> Term(np.array([0, -1]), column=0, centre=20, power=2)(np.array([[17.0]])).tolist()
+    >>> square = PowerFeature(np.array([0, -1]), column=0, centre=20, power=2)
+    >>> square(np.array([[17.0]])).tolist()
     [[0.0, -9.0]]
     """
 

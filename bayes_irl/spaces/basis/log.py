@@ -1,20 +1,34 @@
 """Demonstrations with their state columns read as numbers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
-from bayes_irl.data.demonstrations import Demonstrations, require_demonstrations
+from bayes_irl.data.demonstrations import Demonstrations
 from bayes_irl.data.labels import locate, show
 from bayes_irl.data.log import Log
 from bayes_irl.errors import InputError
-from bayes_irl.spaces.basis.space import ContinuousMDP
 
 FEWEST_MOVES = 5
 NEIGHBOURS = 50
+
+
+class Moving(Protocol):
+    """What reading a log needs of a `ContinuousMDP`."""
+
+    actions: pd.Index
+    n_actions: int
+    simulator: Callable | None
+
+    def is_terminal(self, states: np.ndarray) -> np.ndarray: ...
+
+    def simulate(
+        self, states: np.ndarray, action: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]: ...
 
 
 class ChoiceArrays(NamedTuple):
@@ -61,8 +75,8 @@ class ContinuousLog:
     went_on: np.ndarray  # (n,) whether the log's flag says that the choice ended nothing
 
     @classmethod
-    def of(cls, demos: Demonstrations, mdp: ContinuousMDP) -> Self:
-        log = require_demonstrations(demos).to_log()
+    def of(cls, demos: Demonstrations, mdp: Moving) -> Self:
+        log = demos.to_log()
         columns, states = _numbers(log)
         ended = mdp.is_terminal(states)
         if demos.terminal is not None:
@@ -92,7 +106,7 @@ class ContinuousLog:
         went_on = ~log.ended[rows] & (log.terminated is not None)
         return cls(columns, choices, states, ended, next_state, went_on)
 
-    def moves(self, action: int, mdp: ContinuousMDP, rng: np.random.Generator) -> Moves:
+    def moves(self, action: int, mdp: Moving, rng: np.random.Generator) -> Moves:
         """Where an action leads: by the simulator from the logged states, or else as logged."""
         if mdp.simulator is not None:
             return self._simulate(action, mdp, rng)
@@ -130,7 +144,7 @@ class ContinuousLog:
         overall = shown.sum() / counts.sum()
         return (shown[near].sum(axis=1) + overall) / (counts[near].sum(axis=1) + 1)
 
-    def _simulate(self, action: int, mdp: ContinuousMDP, rng: np.random.Generator) -> Moves:
+    def _simulate(self, action: int, mdp: Moving, rng: np.random.Generator) -> Moves:
         logged = len(self.choices.states)
         count = int(np.clip(10 * logged, 20_000, 200_000))
         states = self.choices.states[np.resize(rng.permutation(logged), count)]

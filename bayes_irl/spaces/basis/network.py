@@ -4,9 +4,9 @@ It is the average of two networks that saw different halves of the log. Their di
 measures the error of the hidden layers, which a posterior on the last layer would leave out.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -101,7 +101,7 @@ def _train(
     held_out = held_out.thinned(30_000)
     key = jax.random.key(rng.integers(2**31))
     network = equinox.nn.MLP(inputs.shape[1], training.n_actions, width, depth=2, key=key)
-    state = optax.adam(_LEARNING_RATE).init(equinox.filter(network, equinox.is_array))
+    state = optax.adamw(_LEARNING_RATE).init(equinox.filter(network, equinox.is_array))
     steps = int(np.clip(len(inputs) // _BATCH, *_STEPS_PER_CHECK))
     penalties = np.array([1 / np.sqrt(total), min(0.3, 1e3 / total)])
     tried: list[tuple[float, Network]] = []
@@ -120,29 +120,30 @@ def _train(
 
 
 @cache
-def _descent() -> Any:
-    """A compiled run of Adam over some batches, kept so that later fits need not compile it."""
+def _descent() -> Callable:
+    """A compiled run of AdamW over some batches, kept so that later fits need not compile it."""
     import equinox
     import jax
     import optax
 
     @equinox.filter_jit
-    def run(network: Any, state: Any, batches: Any, penalties: Any) -> Any:
+    def run(
+        network: equinox.nn.MLP, state: optax.OptState, batches: tuple, penalties: np.ndarray
+    ) -> tuple[equinox.nn.MLP, optax.OptState, equinox.nn.MLP]:
+        optimiser = optax.adamw(_LEARNING_RATE, weight_decay=penalties[1])
         weights, structure = equinox.partition(network, equinox.is_array)
 
-        def loss(weights: Any, states: Any, actions: Any) -> Any:
+        def loss(weights: equinox.nn.MLP, states: jax.Array, actions: jax.Array) -> jax.Array:
             logits = jax.vmap(equinox.combine(weights, structure))(states)
             # A group lasso on the first layer drops the columns that do not matter.
             by_column = jax.numpy.linalg.norm(weights.layers[0].weight, axis=0)
             misfit = optax.softmax_cross_entropy_with_integer_labels(logits, actions).mean()
             return misfit + penalties[0] * by_column.sum()
 
-        def step(carry: Any, batch: Any) -> Any:
+        def step(carry: tuple, batch: tuple) -> tuple[tuple, equinox.nn.MLP]:
             weights, state = carry
-            gradient = jax.grad(loss)(weights, *batch)
-            updates, state = optax.adam(_LEARNING_RATE).update(gradient, state)
-            decayed = optax.tree.scale(1 - _LEARNING_RATE * penalties[1], weights)
-            weights = optax.apply_updates(decayed, updates)
+            updates, state = optimiser.update(jax.grad(loss)(weights, *batch), state, weights)
+            weights = optax.apply_updates(weights, updates)
             return (weights, state), weights
 
         (weights, state), path = jax.lax.scan(step, (weights, state), batches)

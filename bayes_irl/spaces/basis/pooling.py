@@ -7,12 +7,13 @@ noise, which passes for strong evidence that the potential is flat: errors in a 
 
 import numpy as np
 
+from bayes_irl.linalg.floats import TINY
 from bayes_irl.linalg.shrinkage import RegressionErrors, shrunk
 from bayes_irl.spaces.basis.design import Design
 from bayes_irl.spaces.basis.dynamics import NextColumns, regress
 from bayes_irl.spaces.basis.log import Moves
 from bayes_irl.spaces.basis.shifts import shifted_columns
-from bayes_irl.spaces.basis.space import StateFunction
+from bayes_irl.spaces.space import StateFunction
 
 
 def pooled(
@@ -28,7 +29,7 @@ def pooled(
     shifted = shifted_columns(moves, design, is_terminal, rng)
     # The moves that go on, over those that the model expects to: an action itself may end them.
     survivals = [
-        step.cross[0, 0] / max(step.gram[0] @ matrix[:, 0], step.cross[0, 0], 1e-300)
+        step.cross[0, 0] / max(step.gram[0] @ matrix[:, 0], step.cross[0, 0], TINY)
         for step, matrix in zip(steps, shifted, strict=True)
     ]
 

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import orth
 
+from bayes_irl.linalg.floats import TINY
 from bayes_irl.spaces.basis.columns import Basis
 from bayes_irl.spaces.basis.design import Design
 
 _FEWEST_KNOTS = 8
-# The fall that a function with jumps has in two dimensions.
+# The fall that a function with jumps has in two dimensions. At 1 the rest would have no sum.
 _SLOWEST_FALL = 0.7
 
 
@@ -27,13 +28,13 @@ class Resolution:
         def beyond(count: int) -> np.ndarray:
             """The columns, less their fit to the first `count` and to all that are not radial."""
             coarse = np.hstack([sample[:, :count], sample[:, knots:]])
-            coarse = orth(coarse / (np.linalg.norm(coarse, axis=0) + 1e-300), 1e-7)
+            coarse = orth(coarse / (np.linalg.norm(coarse, axis=0) + TINY), 1e-7)
             return columns - coarse @ (coarse.T @ columns)
 
         is_exact = knots < _FEWEST_KNOTS or len(np.unique(states, axis=0)) <= knots
         self._rough = beyond(knots // 2) * (not is_exact)
         self._middle = np.linalg.qr(beyond(knots // 4) - self._rough, mode="r")
-        nearness = basis.nearness(states).T + 1e-300
+        nearness = basis.nearness(states).T + TINY
         self._local_mean = nearness / nearness.sum(axis=1, keepdims=True)
 
     def left_out(self, functions: np.ndarray) -> np.ndarray:
@@ -64,12 +65,12 @@ class Resolution:
     def _tail(self, functions: np.ndarray) -> np.ndarray:
         """The rough half (n, J) of each function, scaled to the size of all that is rougher."""
         rough, middle = self._rough @ functions.T, self._middle @ functions.T
-        fall = min(np.sum(rough**2) / (np.sum(middle**2) + 1e-300), _SLOWEST_FALL)
+        fall = min(np.sum(rough**2) / (np.sum(middle**2) + TINY), _SLOWEST_FALL)
         return rough * np.sqrt(fall / (1 - fall))
 
 
 @dataclass(frozen=True)
-class Ripples:
+class TruncationError:
     """Draws of a Gaussian field, too fine for the basis, that stands for what it leaves out.
 
     Each draw is one plane wave. It has a part shared by the actions, and then one for each.
@@ -87,10 +88,10 @@ class Ripples:
         return waves[:, :1] + waves[:, 1:]
 
 
-def draw_ripples(
+def draw_truncation_error(
     design: Design, functions: dict[str, np.ndarray], rng: np.random.Generator
-) -> Ripples:
-    """Ripples for named draws (J, p) of functions of the state and action."""
+) -> TruncationError:
+    """The truncation error of named draws (J, p) of functions of the state and action."""
     resolution, n_actions, variances = Resolution(design), design.n_actions, {}
     for name, vectors in functions.items():
         by_action = np.stack([vectors[:, design.part(action)] for action in range(n_actions)])
@@ -101,4 +102,4 @@ def draw_ripples(
     directions = rng.standard_normal((len(vectors), design.basis.knots.shape[1]))
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     amplitudes = rng.standard_normal((2, n_actions + 1, len(vectors)))
-    return Ripples(variances, np.pi / design.basis.spacing * directions, amplitudes)
+    return TruncationError(variances, np.pi / design.basis.spacing * directions, amplitudes)

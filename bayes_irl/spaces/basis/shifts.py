@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import helmert
 
+from bayes_irl.linalg.floats import TINY
 from bayes_irl.linalg.shrinkage import RegressionErrors, shrunk
 from bayes_irl.spaces.basis.columns import Basis
 from bayes_irl.spaces.basis.design import Design, weighted_gram
 from bayes_irl.spaces.basis.log import Moves, thin
-from bayes_irl.spaces.basis.space import StateFunction
+from bayes_irl.spaces.space import StateFunction
 
 _MOST_MOVES = 60_000
 _STATES, _SHOCKS = 3000, 8
@@ -46,6 +47,7 @@ def shifted_columns(
     shocks = (shocks - shocks.mean(axis=0)) * np.sqrt(_SHOCKS / (_SHOCKS - 1))
     # The user's functions may be undefined at made-up states, so their radial fit stands in.
     own, others = np.split(design.sample.columns[:, : basis.size], [radial.size], axis=1)
+    # The cut keeps it from swinging at knots that the sample misses.
     stand_in = np.hstack([np.eye(radial.size), np.linalg.lstsq(own, others, rcond=1e-3)[0]])
     for matrix, drift in zip(matrices, drifts, strict=True):
         drawn = scaler.in_own_units(regressors @ drift + shocks)
@@ -112,7 +114,7 @@ def _likeliest_scaler(
     )
     squares = counts @ _unexplained(np.hstack([_affine(now), regressors]), after, counts) ** 2
     log_jacobian = -np.average(np.log(np.cosh(after / ranges.ravel())), axis=0, weights=counts)
-    scores = (log_jacobian - np.log(squares + 1e-300) / 2).reshape(ranges.shape)
+    scores = (log_jacobian - np.log(squares + TINY) / 2).reshape(ranges.shape)
     return replace(basis, linear_range=_RANGE_FACTORS[scores.argmax(axis=0)] * basis.linear_range)
 
 

@@ -1,28 +1,49 @@
 """A decision problem whose state is a vector of numbers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from numbers import Integral
-from typing import Any
+from typing import Annotated, Any, Self, cast
 
 import numpy as np
 import pandas as pd
 
-from bayes_irl.data.argument_types import Several
-from bayes_irl.data.checking import type_checked
+from bayes_irl.data.argument_types import (
+    ArrayLike,
+    FeatureSet,
+    Frame,
+    Labels,
+    NamedFeatures,
+    Several,
+    States,
+    Values,
+)
+from bayes_irl.data.arguments import real_array
+from bayes_irl.data.checking import KeywordsOf, type_checked
+from bayes_irl.data.demonstrations import Demonstrations
 from bayes_irl.data.labels import distinct_labels, listing, show
-from bayes_irl.data.transitions import real_array
 from bayes_irl.errors import InputError
-from bayes_irl.spaces.tabular.space import check_discount_and_temperature
+from bayes_irl.spaces.basis.log import ContinuousLog
+from bayes_irl.spaces.levels import Levels, typical_differences
+from bayes_irl.spaces.space import Space, StateFunction
 
 BASES = ("auto", "radial", "network")
 MOST_ACTIONS = 20
 MOST_FEATURE_COLUMNS = 400  # features times actions
+TYPICAL_ROWS = 20_000
 
-StateFunction = Callable[[np.ndarray], np.ndarray]
+type ContinuousKeywords = Annotated[Any, KeywordsOf(ContinuousMDP)]
+
+
+class FeatureFunctions(dict[Hashable, StateFunction]):
+    """Names mapped to functions from states (n, d) to (n, A) or (n,)."""
+
+    @property
+    def names(self) -> pd.Index:
+        return distinct_labels(list(self), "features").to_flat_index()
 
 
 @type_checked
-class ContinuousMDP:
+class ContinuousMDP(Space):
     """A problem with states in R^d and a finite set of actions. It takes the place of `MDP`.
 
     `actions` is a list of labels, or their number. The log's state columns are read as numbers,
@@ -38,18 +59,20 @@ class ContinuousMDP:
     ContinuousMDP(2 actions, discount 0.95, temperature 1, dynamics from the log)
     """
 
+    is_smooth = True
+    n_potentials = 1  # one Gaussian, on the potential's mean square distance from a constant
+
     def __init__(
         self,
         actions: int | Several,
         discount: float,
         temperature: float = 1.0,
-        simulator: Callable[..., Any] | None = None,
+        simulator: Callable | None = None,
         *,
         terminal: StateFunction | None = None,
         basis: str | StateFunction = "auto",
     ) -> None:
-        check_discount_and_temperature(discount, temperature)
-        self.discount, self.temperature = float(discount), float(temperature)
+        super().__init__(discount, temperature)
         self.actions: pd.Index = distinct_labels(
             range(actions) if isinstance(actions, Integral) else actions, "actions"
         )
@@ -75,6 +98,52 @@ class ContinuousMDP:
     def __repr__(self) -> str:
         return f"ContinuousMDP({self.describe()})"
 
+    def replace(self, **changes: ContinuousKeywords) -> Self:
+        """A copy with some of the constructor's arguments changed."""
+        names = "actions", "discount", "temperature", "simulator", "terminal", "basis"
+        return type(self)(**{name: getattr(self, name) for name in names} | changes)
+
+    def checked_features(self, given: FeatureSet | None) -> FeatureFunctions:
+        self.feature_function(functions := cast(Mapping | None, given))
+        return FeatureFunctions(functions or {})
+
+    def checked_weights(self, given: Values | Callable) -> StateFunction:
+        self.weight_function(given)
+        return cast(StateFunction, given)
+
+    def typical_differences(
+        self, features: NamedFeatures, demos: Demonstrations | None
+    ) -> np.ndarray:
+        assert demos is not None
+        log = ContinuousLog.of(demos, self)
+        states = log.choices.thinned(TYPICAL_ROWS).states
+        values, levels = (
+            self.feature_function(self.checked_features(features))[1](states),
+            self._levels(log, states),
+        )
+        typical = typical_differences(values, levels.available, levels)
+        # A feature that is 0 for half the pairs has many all but equal values around its median.
+        values = levels.split(values)[0]
+        return np.maximum(typical, np.abs(values - values.mean(axis=(0, 1))).mean(axis=(0, 1)) / 10)
+
+    def arrays(self, features: NamedFeatures, demos: Demonstrations) -> tuple[np.ndarray, ...]:
+        log = ContinuousLog.of(demos, self)
+        states, actions, *_ = log.choices.thinned(TYPICAL_ROWS)
+        values = self.feature_function(self.checked_features(features))[1](states)
+        return np.c_[states, actions], np.r_[log.ended, self.simulator is None], values
+
+    def _levels(self, log: ContinuousLog, states: np.ndarray) -> Levels:
+        """Which constants cannot affect choices at these logged states."""
+        available = np.ones((len(states), self.n_actions), dtype=bool)
+        if not self.discount:
+            return Levels.by_state(available)
+        ends = bool(log.ended.any())
+        if self.simulator is not None:
+            rng = np.random.default_rng(0)
+            ends = any(self.simulate(states, each, rng)[1].any() for each in range(self.n_actions))
+        groups = np.zeros(len(states), int)
+        return Levels.none(available) if ends else Levels(groups, available, self.discount)
+
     def is_terminal(self, states: np.ndarray) -> np.ndarray:
         """Whether each of the states (n, d) ends an episode."""
         if self.terminal is None:
@@ -89,8 +158,8 @@ class ContinuousMDP:
         assert self.simulator is not None
         count, name = len(states), "simulator(states, action, rng)"
         result = _called(self.simulator, name, states, self.actions[action], rng)
-        paired = isinstance(result, tuple) and len(result) == 2
-        after, ended = result if paired else (result, np.zeros(count))
+        pair = result if isinstance(result, tuple) and len(result) == 2 else None
+        after, ended = pair or (result, np.zeros(count))
         shapes = [states.shape, *[(count,)] * (states.shape[1] == 1)]
         after = checked(after, states, "simulator", shapes).reshape(states.shape)
         ended = checked(ended, states, "simulator (its second result)", [(count,)]) != 0
@@ -113,6 +182,23 @@ class ContinuousMDP:
             return np.broadcast_to(values.reshape(len(states), -1), shape)
 
         return evaluate
+
+    def weight_function(self, weights: Values | Callable | None) -> StateFunction | None:
+        """The user's weights as a function from states to positive values (n, A)."""
+        if weights is None:
+            return None
+        function = self.pair_function(cast(StateFunction, weights), "weights")
+
+        def positive(states: np.ndarray) -> np.ndarray:
+            values = function(states)
+            if (faulty := (values <= 0).any(axis=1)).any():
+                raise InputError(
+                    f"weights must be positive, but they are {values[faulty.argmax()].tolist()} at "
+                    f"the state {states[faulty.argmax()].tolist()}. Use a small weight instead."
+                )
+            return values
+
+        return positive
 
     def feature_function(self, features: Mapping | None) -> tuple[pd.Index, StateFunction]:
         """The features' names, and one function from states (n, d) to all of them (n, A, K)."""
@@ -139,7 +225,7 @@ class ContinuousMDP:
         return distinct_labels(list(features), "features").to_flat_index(), evaluate
 
 
-def row_by_row(function: StateFunction, states: np.ndarray, name: str) -> Any:
+def row_by_row(function: StateFunction, states: np.ndarray, name: str) -> ArrayLike:
     """What a user's function returns, once a row is seen not to depend on the others."""
     values = _called(function, name, states)
     among = real_array(values, f"the result of {name}")
@@ -157,7 +243,7 @@ def row_by_row(function: StateFunction, states: np.ndarray, name: str) -> Any:
     return values
 
 
-def _called(function: Callable[..., Any], name: str, states: np.ndarray, *more: Any) -> Any:
+def _called(function: Callable, name: str, states: np.ndarray, *more: object) -> ArrayLike:
     try:
         return function(states.copy(), *more)
     except (IndexError, KeyError, TypeError, AttributeError) as error:
@@ -167,7 +253,7 @@ def _called(function: Callable[..., Any], name: str, states: np.ndarray, *more: 
         ) from error
 
 
-def checked(values: Any, states: np.ndarray, name: str, shapes: list[tuple]) -> np.ndarray:
+def checked(values: object, states: np.ndarray, name: str, shapes: list[tuple]) -> np.ndarray:
     """What a user's function returned for `states`, if it is finite and has one of `shapes`."""
     array = real_array(values, f"the result of {name}")
     if array.shape not in shapes:
@@ -184,26 +270,25 @@ def checked(values: Any, states: np.ndarray, name: str, shapes: list[tuple]) -> 
     return array
 
 
-def state_array(states: Any, columns: pd.Index) -> np.ndarray:
+def state_array(states: States | Labels, columns: pd.Index) -> np.ndarray:
     """States to evaluate at, (n, d), from an array or a table that has the log's state columns."""
     # With one numbered column, a Series is a list of states and not a row.
-    may_be_row = isinstance(states, pd.Series) and (len(columns) > 1 or isinstance(columns[0], str))
-    if may_be_row and all(name in states.index for name in columns):
+    may_be_row = len(columns) > 1 or isinstance(columns[0], str)
+    if isinstance(states, pd.Series) and may_be_row and all(c in states.index for c in columns):
         states = states.to_frame().T.infer_objects()
-    if isinstance(states, Mapping):
-        states = pd.DataFrame(states)
-    if hasattr(states, "columns"):
-        if missing := [name for name in columns if name not in list(states.columns)]:
+    if isinstance(states, Mapping | Frame):
+        table: pd.DataFrame = pd.DataFrame(states) if isinstance(states, Mapping) else states
+        if missing := [name for name in columns if name not in list(table.columns)]:
             raise InputError(
                 f"states lacks the column {listing(missing)}. It needs {listing(columns)}."
             )
-        states = np.column_stack([np.asarray(states[name]) for name in columns])
+        states = np.column_stack([np.asarray(table[name]) for name in columns])
     array = real_array(states, "states")
-    if array.ndim < 2:
+    if len(shape := array.shape) < 2:
         array = array.reshape(-1, 1) if len(columns) == 1 else array.reshape(1, -1)
     if array.ndim != 2 or array.shape[1] != len(columns) or not len(array):
         raise InputError(
-            f"states has shape {np.shape(states)}, but it needs a row for each state and the "
+            f"states has shape {shape}, but it needs a row for each state and the "
             f"columns {listing(columns)}."
         )
     if not np.isfinite(array).all():

@@ -10,6 +10,9 @@ from bayes_irl.linalg.solvers import System
 from bayes_irl.spaces.tabular.process import Process
 
 MOST_STEPS = 500
+# A solve costs a tenth of a factorisation, so an old one is kept while each step leaves at most
+# this share of the error, and the error is under this many temperatures.
+CONTRACTION, NEAR = 0.2, 0.5
 
 
 class SoftSolution(NamedTuple):
@@ -36,8 +39,7 @@ def solve_bellman(
     """
     coordinates = np.zeros(process.n_states) if start is None else start
     round_off = 32 * np.finfo(float).eps
-    before: tuple[float, np.ndarray] | None = None
-    exact = False
+    before = np.inf
     for _ in range(MOST_STEPS):
         advantage = reward - process.shape(coordinates)
         policy, residual = softmax(advantage, process.available)
@@ -47,15 +49,9 @@ def solve_bellman(
             return SoftSolution(policy, log_policy, process.basis @ coordinates, coordinates)
         if not np.isfinite(error):
             break
-        if before is not None and not exact and error > before[0]:
-            # The old factorisation made matters worse: step again with a new one.
-            coordinates, before, system = before[1], None, None
-            continue
-        # A solve costs a tenth of a factorisation, so an old one is kept while it works well.
-        exact = system is None or (before is not None and error > 0.2 * before[0]) or error > 0.5
-        if exact or system is None:
+        if system is None or error > min(NEAR, CONTRACTION * before):
             system = process.policy_system(policy)
-        before = error, coordinates
+        before = error
         coordinates = coordinates + system.solve(residual, tolerance=1e-6)
     raise SolveError(
         "The soft Bellman equation could not be solved. The values may be too large for the "

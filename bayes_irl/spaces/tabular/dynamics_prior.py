@@ -5,17 +5,25 @@ That makes the estimate the best linear predictor of the true dynamics, Dirichle
 shrinkage would bias the coefficients.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, sparse
 
-MOST_WEIGHT = 100
+from bayes_irl.linalg.floats import TINY
+
+# In moves. A centre may by chance seem to fit perfectly, or to be worse than none.
+LEAST_WEIGHT, MOST_WEIGHT = 0.01, 100
 # A state that more states than this lead to is a hub, and says little about where it leads back.
 MOST_SOURCES = 12
+# The weight on a jump to anywhere where moves are local, and the guesses' misses are close by.
 LOCAL_DOUBT = 0.001
 MOST_PATTERNS = 8
 LEAST_PATTERN_SHARE = 0.01
+# Of a guess's log weight. The upper bound keeps some chance of a move that nothing has hinted at.
+MIX_BOUNDS = -9, 7
+# What other actions did may not take a next state under this share of its chance, nor under 0.
+LEAST_KEPT = 0.05
 
 
 class Centre(NamedTuple):
@@ -31,7 +39,7 @@ def scale_rows(matrix: sparse.sparray, factors: np.ndarray) -> sparse.csr_array:
 
 
 def normalise_rows(matrix: sparse.sparray) -> sparse.csr_array:
-    return scale_rows(matrix, 1 / np.maximum(matrix.sum(axis=1), 1e-300))
+    return scale_rows(matrix, 1 / np.maximum(matrix.sum(axis=1), TINY))
 
 
 def state_sums(counts: sparse.csr_array) -> sparse.csr_array:
@@ -61,7 +69,7 @@ def first_centre(counts: sparse.csr_array, support: sparse.csr_array | None, lea
         sources = sparse.csr_array((by_state @ counts).T > 0, dtype=float)
         sources = sources - sparse.diags_array(sources.diagonal())
         sources = scale_rows(sources, (sources.sum(axis=1) <= MOST_SOURCES).astype(float))
-        guesses += [others * (others > 1e-12), by_state.T @ sources, by_state.T]
+        guesses += [others, by_state.T @ sources, by_state.T]
         fallback = sparse.csr_array(counts.shape)
     else:
         allowed = sparse.csr_array(support != 0, dtype=float)
@@ -73,9 +81,8 @@ def first_centre(counts: sparse.csr_array, support: sparse.csr_array | None, lea
     near = fallback + sum(map(scale_rows, guesses, mix.T))
     far = np.full(len(moves), float(support is None))
     if support is None and _moves_are_local(by_state @ counts, arrivals):
-        # What the guesses miss is then close by, and a jump to anywhere would stand for it badly.
         far[near.sum(axis=1) > 0] = LOCAL_DOUBT
-    scale = 1 / np.maximum(near.sum(axis=1) + far, 1e-300)
+    scale = 1 / np.maximum(near.sum(axis=1) + far, TINY)
     return Centre(scale_rows(near, scale), far * scale, arrivals)
 
 
@@ -115,7 +122,7 @@ def _from_other_states(votes: sparse.csr_array, n_actions: int, relative: bool) 
     found = sparse.csr_array((np.concatenate(tallies), places), shape=votes.shape)
     found = found - votes * (found > 0)
     totals = np.bincount(action, cast.data, n_actions) + 1
-    return scale_rows(found * (found > 1e-9), np.tile(1 / totals, size))
+    return scale_rows(found, np.tile(1 / totals, size))
 
 
 def _best_mix(
@@ -144,8 +151,7 @@ def _best_mix(
             pull = 0.01 * np.sum((logs - start) ** 2)
             return float(np.sum(squares - 2 * (mix @ overlap) / totals) + pull)
 
-        # The upper bound keeps some chance of a move that nothing has hinted at.
-        return optimize.minimize(misfit, start, bounds=[(-9, 7)] * len(start)).x
+        return optimize.minimize(misfit, start, bounds=[MIX_BOUNDS] * len(start)).x
 
     shared = best(np.ones(len(tried), bool), np.zeros(len(rows) - 1))
     # An action that was never tried has only the last guess.
@@ -175,7 +181,7 @@ def fit_weight(counts: sparse.csr_array, centre: Centre) -> np.ndarray:
     # Made-up pairs settle it where the log says little: one of weight 1, three like all the rest.
     shared = (distance.sum() + 0.5) / (room.sum() + 1)
     share = (distance + 0.5 + 3 * shared) / (room + 4)
-    return np.tile(np.clip(1 / np.maximum(share, 1e-9) - 1, 0.01, MOST_WEIGHT), n_states)
+    return np.tile(np.clip(1 / np.maximum(share, TINY) - 1, LEAST_WEIGHT, MOST_WEIGHT), n_states)
 
 
 def follow_other_actions(counts: sparse.csr_array, centre: Centre) -> Centre:
@@ -192,13 +198,16 @@ def follow_other_actions(counts: sparse.csr_array, centre: Centre) -> Centre:
     together = (departures * _over_other_actions(by_state, departures)).sum()
     correlation = together / (spread @ _over_other_actions(by_state, spread) + 1)
     other_actions = max(len(moves) // by_state.shape[0] - 1, 1)
+    # Just inside the range in which the actions' correlation matrix is positive definite.
     correlation = np.clip(correlation, -0.96 / other_actions, 0.95)
     trust = moves / ((1 - correlation) * moves + weight)
     share = correlation / (1 + correlation * _over_other_actions(by_state, trust))
     moved = scale_rows(_over_other_actions(by_state, scale_rows(departures, trust)), share) * reach
-    near = normalise_rows((centre.near + moved).maximum(0.05 * centre.near))
+    near = normalise_rows((centre.near + moved).maximum(LEAST_KEPT * centre.near))
     return centre._replace(near=scale_rows(near, 1 - centre.far))
 
 
-def _over_other_actions(by_state: sparse.csr_array, values: Any) -> Any:
+def _over_other_actions[Values: (np.ndarray, sparse.csr_array)](
+    by_state: sparse.csr_array, values: Values
+) -> Values:
     return by_state.T @ (by_state @ values) - values

@@ -1,12 +1,12 @@
 """Dynamics, or just their support, from a table with a row for each move."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayes_irl.data.argument_types import Columns
+from bayes_irl.data.argument_types import Column, Columns, Labels, Several
 from bayes_irl.data.labels import distinct_labels, factorize, listing, merge_spellings
 from bayes_irl.data.limits import check_size
 from bayes_irl.data.table import InputTable, stack
@@ -21,7 +21,7 @@ class MoveTable(NamedTuple):
     actions: pd.Index
     matrix: sparse.csr_array
 
-    def listed_pairs(self, terminal: Any, source: str) -> np.ndarray:
+    def listed_pairs(self, terminal: Labels | None, source: str) -> np.ndarray:
         """Booleans (S, A) for the pairs that have a move. Only terminal states may have none."""
         listed = (np.diff(self.matrix.indptr) > 0).reshape(len(self.states), len(self.actions))
         stuck = ~listed.any(axis=1) & ~terminal_mask(terminal, self.states)
@@ -38,9 +38,9 @@ def read_moves(
     state: Columns,
     action: Columns,
     next_state: Columns,
-    probability: Any,
-    states: Any = None,
-    actions: Any = None,
+    probability: Column | None,
+    state_labels: Several | None = None,
+    action_labels: Several | None = None,
 ) -> MoveTable:
     """Add up the table's probabilities by move, or count its rows if `probability` is None."""
     now, later = table.states(state, next_state)
@@ -55,8 +55,8 @@ def read_moves(
         table.refuse((weights < 0) | (weights > 1 + 1e-9), column, "It must be from 0 to 1.")
     both = stack(now, later)
     later = [column[len(table) :] for column in both]
-    states = table_labels(both, states, "state")
-    actions = table_labels(chosen, actions, "action")
+    states = table_labels(both, state_labels, "state")
+    actions = table_labels(chosen, action_labels, "action")
     shape = (len(states) * len(actions), len(states))
     check_size(shape[0], "state-action pairs", table.source, "Use coarser states.")
     pairs = table.positions(now, states, "state") * len(actions)
@@ -65,7 +65,7 @@ def read_moves(
     return MoveTable(states, actions, sparse.csr_array((weights, entries), shape=shape))
 
 
-def table_labels(columns: list[pd.Series], given: Any, kind: str) -> pd.Index:
+def table_labels(columns: list[pd.Series], given: Several | None, kind: str) -> pd.Index:
     """The labels given, or else those in the columns."""
     if given is not None:
         return distinct_labels(given, f"{kind}s")

@@ -10,6 +10,7 @@ from bayes_irl.spaces.tabular.dynamics_prior import normalise_rows, scale_rows, 
 
 # Where the support is unknown, this many states stand for "anywhere", to keep the storage sparse.
 STAND_INS = 16
+# A smaller chance of going there stays out of the matrix, and counts only as variance.
 LEAST_STORED_SHARE = 0.02
 MOST_UNTRIED_WEIGHT = 5
 

@@ -1,5 +1,6 @@
 """The soft Bellman solve in JAX, differentiated implicitly."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import jax
@@ -15,7 +16,11 @@ from bayes_irl.spaces.tabular.process import Process
 # Past these sizes a Krylov solve beats LU on a CPU. It needs more steps at a discount near 1.
 MOST_DENSE_STATES = 64
 MOST_DENSE_STATES_IF_PATIENT = 250
-MOST_STEPS = 100
+MOST_NEWTON_STEPS, MOST_KRYLOV_STEPS, MOST_ATTEMPTS = 100, 2_000, 4
+# The Bellman residual at which a policy is exact for every statistical purpose.
+TOLERANCE = 1e-9
+# Relative residuals of Krylov solves. Newton's method corrects its own steps, so they may be rough.
+STEP_TOLERANCE, DERIVATIVE_TOLERANCE = 1e-4, 1e-6
 
 
 class Operator(NamedTuple):
@@ -54,6 +59,24 @@ class Operator(NamedTuple):
             return jnp.dot(self.values, coordinates)
         return jnp.sum(self.values * jnp.asarray(coordinates)[self.columns][:, None], axis=2)
 
+    def solve(self, reward: jax.Array, start: jax.Array | None) -> jax.Array:
+        guess = jnp.zeros(len(reward)) if start is None else start
+        return soft_value(self, reward * self.available, guess)
+
+    def log_policy(self, reward: jax.Array, coordinates: jax.Array) -> jax.Array:
+        return self.normalise(reward - self.shape(coordinates))[0]
+
+    def record(
+        self, reward: jax.Array, error: jax.Array, coordinates: jax.Array, temperature: float
+    ) -> dict[str, jax.Array]:
+        log_policy = self.log_policy((reward + error) / temperature, coordinates)
+        return {
+            "reward": reward * self.available,
+            "potential": temperature * self.potential(coordinates),
+            "log_policy": log_policy,
+            "policy": self.policy(log_policy),
+        }
+
     def potential(self, coordinates: ArrayLike) -> jax.Array:
         vector = jnp.asarray(coordinates)
         return (vector.at[0].set(0) + self.basis_column * vector[0]) * self.live
@@ -76,8 +99,8 @@ class Operator(NamedTuple):
         rows = jnp.sum(policy[..., None] * self.values, axis=1)
         return rows + jnp.diag((~self.live).astype(rows.dtype))
 
-    def solve_policy(self, policy: jax.Array, rhs: jax.Array, tolerance: float) -> jax.Array:
-        """Solve (I - discount * P_policy) x = rhs."""
+    def solve_policy(self, policy: jax.Array, rhs: jax.Array, krylov: Callable) -> jax.Array:
+        """Solve (I - discount * P_policy) x = rhs, by `krylov(multiply, rhs)` if it is sparse."""
         if self.columns is None:
             return jnp.linalg.solve(self.dense_policy_matrix(policy), rhs)
         rows = jnp.sum(policy[..., None] * self.values, axis=1)
@@ -86,7 +109,41 @@ class Operator(NamedTuple):
         def multiply(vector: jax.Array) -> jax.Array:
             return jnp.sum(rows * vector[self.columns], axis=1) + terminal * vector
 
-        return bicgstab(multiply, rhs, tol=tolerance, maxiter=2_000)[0]
+        # Reverse mode solves the transposed system, which needs the same check.
+        return jax.lax.custom_linear_solve(multiply, rhs, krylov, transpose_solve=krylov)
+
+
+def _rough_solve(multiply: Callable, rhs: jax.Array) -> jax.Array:
+    return bicgstab(multiply, rhs, tol=STEP_TOLERANCE, maxiter=MOST_KRYLOV_STEPS)[0]
+
+
+def _checked_solve(multiply: Callable, rhs: jax.Array) -> jax.Array:
+    """BiCGSTAB, restarted until the true residual is small, and NaN if it never is.
+
+    JAX does not report a breakdown, nor a residual that has drifted from the one it tracks.
+    """
+    norm = jnp.linalg.norm
+    # From 0, a sparse right-hand side breaks down on deterministic dynamics.
+    generic = jnp.abs(rhs).mean() * np.random.default_rng(0).normal(size=len(rhs)).astype(rhs.dtype)
+
+    def attempt(state: tuple) -> tuple:
+        start, _, attempts = state
+        found, _ = bicgstab(
+            multiply, rhs, start, tol=DERIVATIVE_TOLERANCE, maxiter=MOST_KRYLOV_STEPS
+        )
+        miss = norm(rhs - multiply(found))
+        is_nearer = miss <= norm(rhs)
+        solved = is_nearer & (miss <= DERIVATIVE_TOLERANCE * norm(rhs) + _round_off(norm(found)))
+        return jnp.where(is_nearer, found, generic * (attempts + 1)), solved, attempts + 1
+
+    found, solved, _ = jax.lax.while_loop(
+        lambda state: ~state[1] & (state[2] < MOST_ATTEMPTS), attempt, (0 * rhs, False, 0)
+    )
+    return jnp.where(solved, found, jnp.nan)
+
+
+def _round_off(size: jax.Array) -> jax.Array:
+    return 32 * jnp.finfo(size.dtype).eps * size
 
 
 class Anchor(NamedTuple):
@@ -119,30 +176,35 @@ def soft_value(
 
     A solve that fails gives NaN, which a sampler reports as a divergence.
     """
-    round_off = 32 * jnp.finfo(reward.dtype).eps
 
     def examine(coordinates: jax.Array, steps: ArrayLike) -> tuple:
         return coordinates, *backup(operator, reward - operator.shape(coordinates), anchor), steps
 
     def unsolved(state: tuple) -> jax.Array:
         coordinates, _, residual, _ = state
-        return jnp.abs(residual).max() > 1e-9 + round_off * (1 + jnp.abs(coordinates).max())
+        return jnp.abs(residual).max() > TOLERANCE + _round_off(1 + jnp.abs(coordinates).max())
 
     def newton(state: tuple) -> tuple:
         coordinates, policy, residual, steps = state
-        step = operator.solve_policy(policy, residual, 1e-4)
+        step = operator.solve_policy(policy, residual, _rough_solve)
         return examine(coordinates + step, steps + 1)
 
     final = jax.lax.while_loop(
-        lambda state: unsolved(state) & (state[3] < MOST_STEPS), newton, examine(start, 0)
+        lambda state: unsolved(state) & (state[3] < MOST_NEWTON_STEPS), newton, examine(start, 0)
     )
     return jnp.where(unsolved(final), jnp.nan, final[0])
 
 
 @soft_value.defjvp
 def _soft_value_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
-    # The rule calls `soft_value` itself, so it holds for derivatives of every order.
-    operator, reward, _, anchor = primals
+    """The implicit function theorem. It calls `soft_value`, so it holds to every order.
+
+    `lax.custom_root` would do, but it cannot reuse the policy's matrix, and takes twice as long.
+    """
     coordinates = soft_value(*primals)
-    policy, _ = backup(operator, reward - operator.shape(coordinates), anchor)
-    return coordinates, operator.solve_policy(policy, jnp.sum(policy * tangents[1], axis=1), 1e-6)
+
+    def at_root(operator: Operator, reward: jax.Array, _: jax.Array, anchor: Anchor) -> tuple:
+        return backup(operator, reward - operator.shape(coordinates), anchor)
+
+    (policy, _), (_, change) = jax.jvp(at_root, primals, tangents)
+    return coordinates, primals[0].solve_policy(policy, change, _checked_solve)

@@ -1,11 +1,12 @@
 """Drawing episodes from a policy."""
 
-from typing import Any
+from typing import cast
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from bayes_irl.data.argument_types import Labels, PolicyLike, Seed, Values
 from bayes_irl.data.arguments import random_generator, require_count
 from bayes_irl.data.labels import as_index, locate
 from bayes_irl.data.limits import check_size
@@ -29,7 +30,12 @@ class RowSampler:
 
 
 def simulate_log(
-    mdp: TabularSpace, policy: Any, episodes: int, steps: int, seed: Any, initial: Any
+    mdp: TabularSpace,
+    policy: PolicyLike,
+    episodes: int,
+    steps: int,
+    seed: Seed,
+    initial: Labels | Values | None,
 ) -> Log:
     require_count(episodes, "episodes", 1)
     require_count(steps, "steps", 1)
@@ -69,7 +75,7 @@ def simulate_log(
     ).without_unused_labels()
 
 
-def start_probabilities(mdp: TabularSpace, initial: Any) -> np.ndarray:
+def start_probabilities(mdp: TabularSpace, initial: object) -> np.ndarray:
     """(S,) from a state, or a weight for each. None makes all alike but the terminal ones."""
     if initial is None:
         weights = (~mdp.is_terminal).astype(float)
@@ -77,7 +83,7 @@ def start_probabilities(mdp: TabularSpace, initial: Any) -> np.ndarray:
         start = locate(as_index([initial]), mdp.states, "state", "initial")
         weights = np.bincount(start, minlength=mdp.n_states).astype(float)
     else:
-        weights = mdp.state_array(initial, "initial", missing=0)
+        weights = mdp.state_array(cast(Values, initial), "initial", missing=0)
     if (weights < 0).any() or not weights.any() or weights[mdp.is_terminal].any():
         raise InputError(
             "initial must be a state, or weights (S,) that are at least 0, not all 0, and 0 at "

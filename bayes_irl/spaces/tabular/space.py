@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from numbers import Real
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -13,41 +12,48 @@ from scipy import sparse
 from bayes_irl.data.alignment import align
 from bayes_irl.data.argument_types import (
     ArrayLike,
+    FeatureSet,
     Flags,
     Frame,
     LabelledPolicy,
     Labels,
+    NamedFeatures,
     PolicyLike,
     Several,
     Transitions,
     Values,
 )
+from bayes_irl.data.arguments import real_array
 from bayes_irl.data.checking import KeywordsOf, type_checked
+from bayes_irl.data.demonstrations import Demonstrations
 from bayes_irl.data.display import counted, facts_html
+from bayes_irl.data.features import Features
 from bayes_irl.data.labels import as_index, distinct_labels, listing, locate, show
-from bayes_irl.data.transitions import (
+from bayes_irl.errors import InputError
+from bayes_irl.spaces.levels import Levels, typical_differences
+from bayes_irl.spaces.space import Space
+from bayes_irl.spaces.tabular.estimation import DynamicsUncertainty
+from bayes_irl.spaces.tabular.features import align_features
+from bayes_irl.spaces.tabular.transitions import (
     SUM_TOLERANCE,
     endless_states,
     normalise,
     pair_rows,
-    real_array,
 )
-from bayes_irl.errors import InputError
-
-if TYPE_CHECKING:
-    from bayes_irl.spaces.tabular.estimation import DynamicsUncertainty
 
 type MDPKeywords = Annotated[Any, KeywordsOf(TabularSpace)]
 
 
 @type_checked
-class TabularSpace:
+class TabularSpace(Space):
     """A validated finite decision problem. `bayes_irl.MDP` describes the arguments.
 
     `transitions` is sparse (S*A, S), with the pair (s, a) in row s*A + a. The rows of terminal
     states and of unavailable pairs are empty, and the others sum to 1. With `has_extra_end`,
     the last state was added to stand for the end of an episode, and arrays may leave it out.
     """
+
+    is_smooth = False
 
     def __init__(
         self,
@@ -61,9 +67,7 @@ class TabularSpace:
         *,
         coordinates: ArrayLike | Mapping | Frame | None = None,
     ) -> None:
-        check_discount_and_temperature(discount, temperature)
-        self.discount: float = float(discount)
-        self.temperature: float = float(temperature)
+        super().__init__(discount, temperature)
         self.transitions: sparse.csr_array = pair_rows(transitions)
         self.n_states: int = self.transitions.shape[1]
         self.n_actions: int = self.transitions.shape[0] // self.n_states
@@ -84,6 +88,33 @@ class TabularSpace:
     def terminal(self) -> pd.Index:
         """The labels of the terminal states."""
         return self.states[self.is_terminal]
+
+    @property
+    def n_potentials(self) -> int:
+        return self.n_states
+
+    def checked_features(self, given: FeatureSet | None) -> Features:
+        return align_features(given, self)
+
+    def checked_weights(self, given: Values | Callable) -> np.ndarray:
+        weights = np.where(self.available, self.pair_array(cast(Values, given), "weights"), 1.0)
+        if (weights <= 0).any():
+            pair = np.argmin(weights)
+            raise InputError(
+                f"The residual's `weights` must be positive, but {self.describe_pair(pair)} has "
+                f"{weights.flat[pair]:g}. Use a small weight for a pair that is nearly free."
+            )
+        return weights
+
+    def typical_differences(
+        self, features: NamedFeatures, demos: Demonstrations | None
+    ) -> np.ndarray:
+        levels = Levels.of(self.transitions, self.discount, self.available)
+        return typical_differences(self.checked_features(features).values, self.available, levels)
+
+    def arrays(self, features: NamedFeatures, demos: Demonstrations) -> tuple[np.ndarray, ...]:
+        moves = self.transitions @ np.arange(1, self.n_states + 1)
+        return demos.counts(self), moves, self.checked_features(features).values
 
     def __repr__(self) -> str:
         ends = f" ({self.is_terminal.sum():,} terminal)" if self.is_terminal.any() else ""
@@ -162,6 +193,10 @@ class TabularSpace:
             )
         return array / sums[:, None]
 
+    def log_of_policy(self, policy: PolicyLike) -> np.ndarray:
+        """The logarithm (S, A) of a policy, with 0 at unavailable pairs."""
+        return np.log(np.where(self.available, self.policy_array(policy, "policy", True), 1))
+
     def state_array(self, value: Values, name: str, missing: float = np.nan) -> np.ndarray:
         """A value for each state, terminal ones too, as (S,) floats; `missing` where left out."""
         array = self.aligned(value, pd.Index(["any"]), name)[:, 0]
@@ -223,27 +258,21 @@ class TabularSpace:
             )
 
 
-def check_discount_and_temperature(discount: Any, temperature: Any) -> None:
-    if not (isinstance(discount, Real) and 0 <= float(discount) <= 1):
-        raise InputError(f"discount must be a number from 0 to 1, not {show(discount)}.")
-    if not (isinstance(temperature, Real) and 0 < float(temperature) < np.inf):
-        raise InputError(f"temperature must be a positive number, not {show(temperature)}.")
-
-
-def terminal_mask(terminal: Any, states: pd.Index) -> np.ndarray:
+def terminal_mask(terminal: Labels | None, states: pd.Index) -> np.ndarray:
     """Booleans (S,) from one label, a list of labels or a mask."""
     mask = np.zeros(len(states), dtype=bool)
     if terminal is None:
         return mask
     is_tuple = isinstance(terminal, tuple) and not all(isinstance(t, tuple) for t in terminal)
-    if isinstance(terminal, str) or not np.iterable(terminal) or (is_tuple and states.nlevels > 1):
+    is_one = isinstance(terminal, str) or (is_tuple and states.nlevels > 1)
+    if is_one or not isinstance(terminal, Iterable):
         terminal = [terminal]
     labels = as_index(terminal)
     # Zeros and ones for every state are a mask too, and not the states 0 and 1 over and over.
     is_mask = labels.dtype == bool or (labels.has_duplicates and set(labels) == {0, 1})
     if is_mask and len(labels) == len(states):
-        flagged = isinstance(terminal, pd.Series)
-        mask[locate(terminal.index, states, "state", "terminal") if flagged else ...] = labels
+        keys = terminal.index if isinstance(terminal, pd.Series) else states
+        mask[locate(keys, states, "state", "terminal")] = labels
     elif len(labels):
         mask[locate(labels, states, "state", "terminal")] = True
     if mask.all():
@@ -252,7 +281,7 @@ def terminal_mask(terminal: Any, states: pd.Index) -> np.ndarray:
 
 
 def available_mask(
-    available: Any, states: pd.Index, actions: pd.Index, is_terminal: np.ndarray
+    available: Flags | None, states: pd.Index, actions: pd.Index, is_terminal: np.ndarray
 ) -> np.ndarray:
     """Booleans (S, A), all False in terminal rows."""
     flags = align(True if available is None else available, states, actions, "available")
@@ -272,7 +301,7 @@ def available_mask(
     return flags.astype(bool)
 
 
-def map_coordinates(coordinates: Any, states: pd.Index) -> np.ndarray | None:
+def map_coordinates(coordinates: object, states: pd.Index) -> np.ndarray | None:
     if coordinates is None:
         on_grid = states.nlevels == 2 and all(level.dtype.kind in "iuf" for level in states.levels)
         return states.to_frame(allow_duplicates=True).to_numpy(float) if on_grid else None

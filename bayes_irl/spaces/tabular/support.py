@@ -1,36 +1,42 @@
 """What is known of a problem before its dynamics are estimated: labels and possible moves."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from bayes_irl.data.argument_types import Frame, Several, Transitions
 from bayes_irl.data.demonstrations import Demonstrations
 from bayes_irl.data.labels import distinct_labels, match, merge_spellings, show
 from bayes_irl.data.limits import check_size
 from bayes_irl.data.table import InputTable
-from bayes_irl.data.transitions import pair_rows
 from bayes_irl.errors import InputError
 from bayes_irl.spaces.tabular.dynamics_table import MoveTable, read_moves
+from bayes_irl.spaces.tabular.transitions import pair_rows
 
 
-def logged_labels(demos: Demonstrations, states: Any, actions: Any) -> tuple[pd.Index, pd.Index]:
+def logged_labels(
+    demos: Demonstrations, states: Several | None, actions: Several | None
+) -> tuple[pd.Index, pd.Index]:
     """The labels given, or else those of the log."""
     state_uses, action_uses = demos.label_uses()
     if states is None:
         states = merge_spellings(demos.states, state_uses, "state")
     if actions is None:
         actions = merge_spellings(demos.actions, action_uses, "action")
-    states, actions = distinct_labels(states, "states"), distinct_labels(actions, "actions")
+    labels = distinct_labels(states, "states"), distinct_labels(actions, "actions")
     remedy = "Group numeric states with the log's `bins`."
-    check_size(len(states) * len(actions), "state-action pairs", "the log", remedy)
-    return states, actions
+    check_size(len(labels[0]) * len(labels[1]), "state-action pairs", "the log", remedy)
+    return labels
 
 
-def read_support(support: Any, demos: Demonstrations, states: Any, actions: Any) -> MoveTable:
+def read_support(
+    support: Transitions | Frame,
+    demos: Demonstrations,
+    states: Several | None,
+    actions: Several | None,
+) -> MoveTable:
     """The possible moves, as ones in a sparse matrix, from a table, an array or a sparse matrix."""
-    if hasattr(support, "columns"):
+    if isinstance(support, Frame):
         table = InputTable(support, "support")
         names = demos.columns["state"]
         state = "state" if table.has("state") or isinstance(names, str) else names
@@ -48,7 +54,7 @@ def read_support(support: Any, demos: Demonstrations, states: Any, actions: Any)
     return moves._replace(matrix=(moves.matrix > 0).astype(np.float64))
 
 
-def _axis_labels(given: Any, logged: pd.Index, size: int, name: str) -> pd.Index:
+def _axis_labels(given: Several | None, logged: pd.Index, size: int, name: str) -> pd.Index:
     if given is not None:
         return distinct_labels(given, name, size)
     if (match(logged, pd.RangeIndex(size)) >= 0).all():

@@ -1,20 +1,18 @@
 """A fit as plain arrays: how it is made, and its values at any states."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.special import logsumexp
 
-from bayes_irl.engines.closed_form.basis import mode as closed_form
 from bayes_irl.engines.closed_form.basis.least_squares import LeastSquares
-from bayes_irl.engines.closed_form.basis.mode import BasisModel, Peak, Sample
+from bayes_irl.engines.closed_form.basis.mode import Peak, Sample, blind_directions, draw_floor
 from bayes_irl.engines.closed_form.basis.policy import SoftmaxPolicy, floored_log_policy
 from bayes_irl.spaces.basis.columns import Basis
 from bayes_irl.spaces.basis.design import evaluate
-from bayes_irl.spaces.basis.resolution import Ripples, draw_ripples
-from bayes_irl.spaces.basis.space import StateFunction
+from bayes_irl.spaces.basis.resolution import TruncationError, draw_truncation_error
 from bayes_irl.spaces.levels import lifetime
+from bayes_irl.spaces.space import StateFunction
 
 _FLOOR_DRAWS = 400
 
@@ -24,13 +22,13 @@ class ContinuousDraws:
     """J draws at temperature 1, one chain after another. Functions are vectors of length p."""
 
     basis: Basis
-    coefficients: np.ndarray  # (J, K)
+    coefficients: np.ndarray  # (J, K), of all the column terms
     least_squares_coefficients: np.ndarray  # (J, K)
-    residual_scale: np.ndarray  # (J, 2): state, action
+    residual_scale: np.ndarray  # (J, scales), as `Model.scales` lists them
     reward: np.ndarray  # (J, p)
     least_squares_reward: np.ndarray  # (J, p)
     q: np.ndarray  # (J, p)
-    strays: np.ndarray  # (J, A + 1): standard normals that say where each draw strays to
+    extrapolation: np.ndarray  # (J, A + 1): standard normals that say where each draw strays to
     floor: np.ndarray  # (400, p): how the reward still varies when the policy is known
     mode: np.ndarray  # (K,)
     mle: SoftmaxPolicy
@@ -40,8 +38,8 @@ class ContinuousDraws:
     converged: bool
     chains: int = 1
     statistics: dict[str, np.ndarray] = field(default_factory=dict)  # NUTS's, (chains, draws)
-    ripples: Ripples | None = None  # files of format version 1 have none
-    faint: bool = False  # whether some blindness is only to within the dynamics' noise
+    truncation: TruncationError | None = None  # files of format version 1 have none
+    blind_within_noise: bool = False  # whether some blindness is only to within the dynamics' noise
 
     def values(self, name: str, states: np.ndarray, features: np.ndarray) -> np.ndarray:
         """Draws (n, A, J) of a function at states (n, d) that have `features` (n, A, K).
@@ -55,34 +53,30 @@ class ContinuousDraws:
         on_basis = vectors[:, features.shape[2] :].reshape(len(vectors), -1, self.basis.size)
         varying = on_basis[..., 1:]
         shared = varying.mean(axis=1, keepdims=True)
-        strays = np.resize(self.strays, (len(vectors), self.strays.shape[1]))
-        slopes = np.linalg.norm(shared, axis=2) * strays[:, :1]
-        slopes = slopes + np.linalg.norm(varying - shared, axis=2) * strays[:, 1:]
+        extrapolation = np.resize(self.extrapolation, (len(vectors), self.extrapolation.shape[1]))
+        slopes = np.linalg.norm(shared, axis=2) * extrapolation[:, :1]
+        slopes = slopes + np.linalg.norm(varying - shared, axis=2) * extrapolation[:, 1:]
         values += self.basis.gap(states)[:, None, None] * slopes.T
-        if self.ripples is not None and function in self.ripples.variances:
-            values += self.ripples.values(function, self.basis, states)
+        if self.truncation is not None and function in self.truncation.variances:
+            values += self.truncation.values(function, self.basis, states)
         if name == "potential":
             return logsumexp(values, axis=1)
         return np.exp(floored_log_policy(values)) if name == "policy" else values
 
 
-def fit_model(
-    model: BasisModel,
+def finish_draws(
+    peak: Peak,
+    sample: Sample,
     mle: SoftmaxPolicy,
     weights: StateFunction | None,
-    draws: int,
     rng: np.random.Generator,
-    sampler: Callable[[Peak], tuple[Sample, dict[str, np.ndarray]]] | None = None,
+    statistics: dict[str, np.ndarray] | None = None,
 ) -> ContinuousDraws:
-    """The posterior, by the closed form or else by `sampler`, starting from the fitted policy."""
+    """Add the least-squares reward, the floor and what the basis leaves out to either engine's."""
+    model, statistics = peak.linear.model, statistics or {}
     design, count = model.design, model.design.n_features
-    logits = mle.logits.reshape(design.n_actions, -1)
-    start = np.pad(logits, [(0, 0), (0, design.basis.size - mle.basis.size)])
-    start = np.r_[np.zeros(count), start.ravel()]
-    peak = closed_form.find_peak(model, start, model.expand(start), rng)
-    sample, statistics = sampler(peak) if sampler else (closed_form.draw(peak, draws, rng), {})
     potential = peak.linear.expansion.value_slope @ peak.q + peak.linear.expansion.value_offset
-    blind, prior = closed_form.blind_directions(peak), model.priors.coefficients
+    blind, prior = blind_directions(peak), model.priors.coefficients
     to_blind = model.priors.coefficient_precision @ blind
     least_squares = LeastSquares(design, model.dynamics, peak.q, weights, blind=(blind, to_blind))
     shaped = least_squares.draws(sample, potential, rng)
@@ -95,14 +89,14 @@ def fit_model(
     change = unlearnt(sample.coefficients)
     reward_change = np.pad(change, [(0, 0), (0, design.size - count)])
     value_change = design.spread_over_actions(reward_change @ peak.linear.slope.T)
-    sharp = closed_form.draw_floor(peak, _FLOOR_DRAWS, rng)
+    sharp = draw_floor(peak, _FLOOR_DRAWS, rng)
     floor = design.unlevelled(sharp.reward, sharp.coefficients)
     floor[:, :count] += unlearnt(floor[:, :count] + prior.mean)
     coefficients, mode = sample.coefficients + change, peak.weighed.mean.coefficients[0]
     widths = np.linalg.norm(prior.covariance_root(), axis=1)
     # A feature that only may be shaping leaves the least-squares reward as open as its coefficient.
     shaped_change = unlearnt(shaped.coefficients)
-    shaped.reward[:, :count] += shaped_change @ least_squares.doubtful
+    shaped.reward[:, :count] += shaped_change @ least_squares.maybe_shaping
     functions = {
         "reward": sample.reward + reward_change,
         "least_squares_reward": shaped.reward,
@@ -110,10 +104,10 @@ def fit_model(
     }
     # The errors that the least squares adds to its draws are rough, but the truth is no rougher.
     undisturbed = {"least_squares_reward": least_squares(sample.reward).reward}
-    ripples = draw_ripples(design, functions | undisturbed, rng)
+    truncation = draw_truncation_error(design, functions | undisturbed, rng)
     on_constants = {
         "reward": coefficients,
-        "least_squares_reward": shaped.coefficients + shaped_change @ least_squares.doubtful,
+        "least_squares_reward": shaped.coefficients + shaped_change @ least_squares.maybe_shaping,
         "q": lifetime(coefficients, model.dynamics.discount),
     }
     functions = {name: design.unlevelled(functions[name], on_constants[name]) for name in functions}
@@ -123,7 +117,7 @@ def fit_model(
         least_squares_coefficients=shaped.coefficients + shaped_change,
         residual_scale=sample.scales,
         **functions,
-        strays=rng.standard_normal((len(coefficients), design.n_actions + 1)),
+        extrapolation=rng.standard_normal((len(coefficients), design.n_actions + 1)),
         floor=floor,
         mode=mode - (mode - prior.mean) @ to_blind @ blind.T,
         mle=mle,
@@ -133,6 +127,6 @@ def fit_model(
         converged=peak.converged,
         chains=len(statistics["diverging"]) if statistics else 1,
         statistics=statistics,
-        ripples=ripples,
-        faint=bool(least_squares.doubtful.any()),
+        truncation=truncation,
+        blind_within_noise=bool(least_squares.maybe_shaping.any()),
     )

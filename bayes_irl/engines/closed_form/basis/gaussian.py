@@ -3,26 +3,44 @@
 Observations are `loading @ (coefficients, residual + dynamics error)` plus unit noise.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 
-from bayes_irl.model.priors import GaussianPrior, ScalePrior
-from bayes_irl.spaces.basis.columns import Basis, covariance_root
+from bayes_irl.engines.closed_form.spreads import Spreads
+from bayes_irl.linalg.solvers import covariance_root
+from bayes_irl.model.priors import GaussianPrior, Scale
+from bayes_irl.spaces.basis.columns import Basis
 
 
 @dataclass(frozen=True)
 class BasisPriors:
     basis: Basis
     coefficients: GaussianPrior
-    scales: tuple[ScalePrior, ScalePrior]  # state, action
+    spreads: Spreads | None  # the learnt scales of column terms, at which `coefficients` holds
+    scales: tuple[Scale, ...]  # all of the residual's: by state, by action, and the column terms'
     action_factors: np.ndarray  # (A, m, m): each multiplies by 1 / sqrt(weight)
     # Rows (k, m) and targets (k,) of a Gaussian factor on the potential, with unit noise.
     potential: tuple[np.ndarray, np.ndarray] | None = None
-    potential_description: str = "flat"
+
+    def at(self, values: np.ndarray) -> "BasisPriors":
+        """With the coefficients' prior at these `values` of the `scales`."""
+        if self.spreads is None:
+            return self
+        learnt = values[2:][[scale.is_learnt for scale in self.scales[2:]]]
+        coefficients = self.coefficients.stretched(self.spreads.stretch(learnt))
+        return replace(
+            self, coefficients=coefficients, spreads=replace(self.spreads, values=learnt)
+        )
+
+    def setting(self, state: float, action: float, length: int) -> "Setting":
+        """With the column terms' scales as they stand."""
+        learnt = iter(self.spreads.values if self.spreads else ())
+        others = (next(learnt) if each.is_learnt else each.fixed for each in self.scales[2:])
+        return Setting(np.array([state, action, *others]), length)
 
     @cached_property
     def coefficient_precision(self) -> np.ndarray:
@@ -34,10 +52,17 @@ class BasisPriors:
         return [covariance_root(self.basis.covariance(length)) for length in self.basis.lengths]
 
 
-class Scales(NamedTuple):
-    state: float
-    action: float
+class Setting(NamedTuple):
+    values: np.ndarray  # of the priors' scales
     length: int  # an index into the basis's lengths
+
+    @property
+    def state(self) -> float:
+        return self.values[0]
+
+    @property
+    def action(self) -> float:
+        return self.values[1]
 
 
 class Rewards(NamedTuple):
@@ -66,7 +91,7 @@ class Gaussian:
         self._noise = np.eye(len(loading)) + _outer(self.on_errors @ error_roots)
         self._parts: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
-    def given(self, scales: Scales) -> "Conditional":
+    def given(self, scales: Setting) -> "Conditional":
         if scales.length not in self._parts:
             root = self.priors.roots[scales.length]
             self._parts[scales.length] = (
@@ -75,24 +100,26 @@ class Gaussian:
             )
         state, action = self._parts[scales.length]
         covariance = self._noise + scales.state**2 * state + scales.action**2 * action
-        covariance[np.diag_indices_from(covariance)] *= 1 + 1e-12
+        covariance[np.diag_indices_from(covariance)] *= 1 + 1e-12  # lest round-off break Cholesky
         return Conditional(self, scales, cholesky(covariance, lower=True, check_finite=False))
 
 
 class Conditional:
     """The posterior at one setting of the scales."""
 
-    def __init__(self, model: Gaussian, scales: Scales, factor: np.ndarray):
+    def __init__(self, model: Gaussian, scales: Setting, factor: np.ndarray):
         self.model, self.scales, self.factor = model, scales, factor
         stacked = np.column_stack([model.on_coefficients, model.observed])
         whitened = solve_triangular(factor, stacked, lower=True, check_finite=False)
         loading, observed = whitened[:, :-1], whitened[:, -1]
         self.information = loading.T @ loading
-        self.precision = self.information + model.priors.coefficient_precision
+        priors = model.priors.at(scales.values)
+        self.precision = self.information + priors.coefficient_precision
         self.shift = np.linalg.solve(self.precision, loading.T @ observed)
         misfit = observed @ (observed - loading @ self.shift)
         log_det = 2 * np.log(np.diag(factor)).sum() + np.linalg.slogdet(self.precision)[1]
-        self.log_evidence = -(misfit + log_det) / 2
+        prior_volume = np.log(priors.coefficients.root.diagonal()).sum()
+        self.log_evidence = prior_volume - (misfit + log_det) / 2
 
     def solve(self, count: int = 1, rng: np.random.Generator | None = None) -> Rewards:
         """Draws, by moving draws of the prior to fit the data. Without `rng`, the mean."""
@@ -112,10 +139,10 @@ class Conditional:
         misfit = model.observed[:, None] - model.on_coefficients @ shift - noise((rows, count))
         misfit -= (model.on_actions @ residual + model.on_errors @ error).sum(axis=0)
         misfit = cho_solve((self.factor, True), misfit, check_finite=False)
-        pull = model.on_actions.mT @ misfit
+        dual = model.on_actions.mT @ misfit
         residual += colour(
-            self.scales.state * root.T @ pull.sum(axis=0),
-            self.scales.action * root.T @ (priors.action_factors.mT @ pull),
+            self.scales.state * root.T @ dual.sum(axis=0),
+            self.scales.action * root.T @ (priors.action_factors.mT @ dual),
         )
         error += model.error_roots @ (model.error_roots.mT @ (model.on_errors.mT @ misfit))
         coefficients = priors.coefficients.mean[:, None] + shift

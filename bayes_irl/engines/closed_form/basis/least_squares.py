@@ -12,13 +12,13 @@ from scipy.special import softmax
 
 from bayes_irl.engines.closed_form.basis.mode import Sample
 from bayes_irl.engines.closed_form.basis.policy import SoftmaxPolicy, floored_log_policy
-from bayes_irl.engines.closed_form.tabular.least_squares import Projection
-from bayes_irl.linalg.solvers import DenseSystem
-from bayes_irl.spaces.basis.columns import covariance_root
+from bayes_irl.engines.projection import Projection
+from bayes_irl.linalg.floats import TINY
+from bayes_irl.linalg.solvers import DenseSystem, covariance_root
 from bayes_irl.spaces.basis.design import Block, Design, weighted_gram
 from bayes_irl.spaces.basis.dynamics import Dynamics
-from bayes_irl.spaces.basis.space import StateFunction
 from bayes_irl.spaces.levels import Levels, lifetime
+from bayes_irl.spaces.space import StateFunction
 from bayes_irl.spaces.tabular.process import Process
 
 _STRETCHES = 64
@@ -87,13 +87,14 @@ class LeastSquares:
         problem = _Compressed(self.root @ self.shaping, self._potential_root)
         self._features = self.root[:, :, : design.n_features]
         # Projects coefficients on the blind combinations that are not exactly shaping.
-        self.doubtful = np.zeros((design.n_features, design.n_features))
+        self.maybe_shaping = np.zeros((design.n_features, design.n_features))
         if blind is not None and blind[0].size:
             flat, whole = np.vstack(self.root @ self.shaping), self._features @ blind[0]
             unseen = whole - problem.shape(np.linalg.lstsq(flat, np.vstack(whole), rcond=1e-9)[0])
             sizes = np.linalg.norm([unseen, whole], axis=(1, 2))
+            # Beyond the projection's own round-off, also for a feature that is 0 throughout.
             inexact = sizes[0] > 1e-4 * sizes[1] + 1e-8
-            self.doubtful = blind[1][:, inexact] @ blind[0][:, inexact].T
+            self.maybe_shaping = blind[1][:, inexact] @ blind[0][:, inexact].T
             self._features = self._features - unseen @ blind[1].T
         self._projection = Projection(
             cast(Process, problem), self._features, problem.available * 1.0, ridge
@@ -127,7 +128,8 @@ class LeastSquares:
             errors[:, count:] += rng.standard_normal((len(reward), len(root))) @ root.T
         # The smallest change to the reward that would have the same effect.
         columns = np.hstack([np.vstack(self._features), flat_root @ self.shaping])
-        norms = np.linalg.norm(columns, axis=0) + 1e-300
+        norms = np.linalg.norm(columns, axis=0) + TINY
+        # Where features tie with shaping, no change has that effect, and the cut leaves it out.
         disturbance = np.linalg.lstsq((columns / norms).T, (errors / norms).T, rcond=1e-5)[0]
         return self(reward, disturbance.reshape(*self.root.shape[:2], -1))
 

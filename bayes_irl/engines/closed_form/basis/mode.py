@@ -10,16 +10,27 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import eigh, solve_triangular
 
-from bayes_irl.engines.closed_form.basis.gaussian import BasisPriors, Gaussian, Scales
+from bayes_irl.engines.closed_form.ascent import Proposal, climb
+from bayes_irl.engines.closed_form.basis.gaussian import BasisPriors, Gaussian
 from bayes_irl.engines.closed_form.basis.scales import ScaleSampler, Weighed
+from bayes_irl.linalg.floats import TINY
 from bayes_irl.spaces.basis.design import Design, Expansion
 from bayes_irl.spaces.basis.dynamics import Dynamics
 
 _ROUNDS = 40
 _ADAPTIVE_ROUNDS = 10
+# In temperatures: the most that a step may change a typical logit.
 _LARGEST_STEP = 1.5
-_CUTS, _SPARE_NATS = 6, 10.0
+_LEAST_DAMPING = 0.1
+# The prior moves from round to round, so only a step that makes some far-out choice all but
+# impossible is cut short. There would be no way back from that.
+_SPARE_NATS = 10.0
+# The search ends on a step this short, in squared standard errors over all directions, once no
+# coefficient's information has changed by more than this share.
+_NEAR, _STEADY = 0.05, 0.2
 _LEAST_SIGNAL_TO_NOISE = 2.0
+
+type Position = tuple[np.ndarray, Expansion]  # a Q, and the likelihood around it
 
 
 @dataclass(frozen=True)
@@ -44,9 +55,9 @@ class LinearisedBasis:
         self.slope = np.linalg.solve(self.bellman, expansion.value_slope)
         self.offset = np.linalg.solve(self.bellman, expansion.value_offset)
         scale = np.sqrt(np.diag(expansion.information))
-        scale[scale <= 1e-150] = 1.0
+        scale[scale**2 <= TINY] = 1.0  # a feature that the actions share has no information
         strengths, vectors = np.linalg.eigh(expansion.information / np.outer(scale, scale))
-        keep = strengths > 1e-12 * strengths[-1]
+        keep = strengths > 1e-12 * strengths[-1]  # the rest is round-off
         self._root = (vectors[:, keep] * np.sqrt(strengths[keep])).T * scale
         self._whitener = (vectors[:, keep] / np.sqrt(strengths[keep])).T / scale
 
@@ -79,40 +90,65 @@ class Peak:
     converged: bool
 
 
-def find_peak(
-    model: BasisModel, q: np.ndarray, expansion: Expansion, rng: np.random.Generator
-) -> Peak:
-    """Fisher scoring from `q` and its `expansion`, averaging over the scales in each round."""
-    design = model.design
-    sampler = ScaleSampler(model.priors, rng)
-    potential = _first_potential(model, q, expansion)
-    longest, last_step = 1.0, np.zeros(design.size)
-    prior_information = last_information = np.diag(model.priors.coefficient_precision)
-    for round_ in range(_ROUNDS):
-        linear = LinearisedBasis(model, q, expansion)
-        error_roots = model.dynamics.error_roots(design, potential)
-        adapt = round_ < _ADAPTIVE_ROUNDS
-        gaussian = linear.gaussian(error_roots, expansion.gradient)
-        weighed = sampler.weigh(gaussian, adapt)
+def find_peak(model: BasisModel, q: np.ndarray, rng: np.random.Generator) -> Peak:
+    """The mode in Q, from `q`. Each round averages over the scales."""
+    search = _Search(model, q, rng)
+    _, converged = climb(search.propose, (q, search.first), _ROUNDS)
+    linear, gaussian, weighed, step = search.last
+    # What follows needs one prior on the coefficients, so it takes their scales' mean.
+    mean = weighed.weights @ [each.values for each in weighed.scales]
+    linear.model = replace(model, priors=model.priors.at(mean))
+    return Peak(linear, gaussian, weighed, linear.q + step, converged)
+
+
+class _Search:
+    """What one round hands to the next: the scales' sampler, the potential, and the last step."""
+
+    last: tuple[LinearisedBasis, Gaussian, Weighed, np.ndarray]
+
+    def __init__(self, model: BasisModel, q: np.ndarray, rng: np.random.Generator) -> None:
+        self.model, self.first = model, model.expand(q)
+        self._sampler = ScaleSampler(model.priors, rng)
+        # It sets how much the dynamics' errors matter.
+        self._potential = _first_potential(model, q, self.first)
+        self._round, self._damping = 0, 1.0
+        self._information = np.diag(model.priors.coefficient_precision)
+
+    def propose(self, position: Position, last_share: float) -> Proposal[Position]:
+        (q, here), model, design = position, self.model, self.model.design
+        linear, adapt = LinearisedBasis(model, q, here), self._round < _ADAPTIVE_ROUNDS
+        gaussian = linear.gaussian(
+            model.dynamics.error_roots(design, self._potential), here.gradient
+        )
+        weighed = self._sampler.weigh(gaussian, adapt)
         acting = (weighed.mean.reward + weighed.mean.error)[0]
         step = linear.soft_q(acting) - q
-        # The step's squared length in standard errors, summed over every direction.
-        length = step @ expansion.information @ step
+        slope = step @ here.information @ step
+
         # A far-out row that is nearly certain can hold a coefficient still for many short steps.
         # It shows in the coefficient's information, which falls at each of them.
-        information = np.diag(expansion.information)[: design.n_features] + prior_information
-        is_steady = np.allclose(information, last_information, rtol=0.2, atol=0)
-        last_information = information
-        converged = round_ > 0 and length < 0.05 and is_steady
-        if converged and (sampler.settled or not adapt):
-            break
-        if round_ > 3 and step @ expansion.information @ last_step < -length / 2:
-            longest = max(longest / 2, 0.1)  # the steps are swinging back and forth
-        share = min(longest, _LARGEST_STEP / max(design.typical_change(step), 1e-300))
-        last_step, expansion = _safe_step(model, q, share * step, expansion)
-        q = q + last_step
-        potential += (longest if round_ else 1) * (linear.potential(acting) - potential)
-    return Peak(linear, gaussian, weighed, linear.q + step, bool(converged))
+        information = np.diag(here.information)[: design.n_features]
+        information = information + np.diag(model.priors.coefficient_precision)
+        is_steady = np.allclose(information, self._information, rtol=_STEADY, atol=0)
+        is_near = bool(self._round > 0 and slope < _NEAR and is_steady)
+        if self._round > 3 and last_share * step @ here.information @ self.last[3] < -slope / 2:
+            self._damping = max(self._damping / 2, _LEAST_DAMPING)  # the steps swing back and forth
+        moved = linear.potential(acting) - self._potential
+        self._potential += (self._damping if self._round else 1) * moved
+        self.last, self._information = (linear, gaussian, weighed, step), information
+        self._round += 1
+
+        def take(share: float) -> tuple[Position, float]:
+            """The gain is the linear model's, with the exact likelihood in place of its own."""
+            there = model.expand(q + share * step)
+            gain = (
+                there.log_likelihood - here.log_likelihood + share * (slope - here.gradient @ step)
+            )
+            return (q + share * step, there), gain + _SPARE_NATS
+
+        longest = _LARGEST_STEP / max(design.typical_change(step), _LARGEST_STEP / self._damping)
+        is_done = is_near and (self._sampler.settled or not adapt)
+        return Proposal(slope, longest, take, is_done, is_near)
 
 
 def _first_potential(model: BasisModel, q: np.ndarray, expansion: Expansion) -> np.ndarray:
@@ -126,24 +162,8 @@ def _first_potential(model: BasisModel, q: np.ndarray, expansion: Expansion) -> 
         return flat
     linear, priors = LinearisedBasis(model, q, expansion), model.priors
     gaussian = linear.gaussian(model.dynamics.error_roots(model.design, flat), expansion.gradient)
-    scales = Scales(float(priors.scales[0].quantile(np.array(0.5))), 0.0, len(priors.roots) // 2)
+    scales = priors.setting(float(priors.scales[0].quantile(0.5)), 0.0, len(priors.roots) // 2)
     return linear.potential(gaussian.given(scales).solve().reward[0])
-
-
-def _safe_step(
-    model: BasisModel, q: np.ndarray, step: np.ndarray, here: Expansion
-) -> tuple[np.ndarray, Expansion]:
-    """The step, and the expansion at its end.
-
-    It is cut short if it makes a far-out choice all but impossible: there is no way back from that.
-    """
-    for cuts in range(_CUTS):
-        taken = step / 4**cuts
-        there = model.expand(q + taken)
-        gain, cost = here.gradient @ taken, taken @ here.information @ taken / 2
-        if there.log_likelihood > here.log_likelihood + gain - 3 * cost - _SPARE_NATS:
-            break
-    return taken, there
 
 
 @dataclass(frozen=True)
@@ -154,7 +174,7 @@ class Sample:
     reward: np.ndarray  # (J, p)
     error: np.ndarray  # (J, p)
     q: np.ndarray  # (J, p)
-    scales: np.ndarray  # (J, 2): state and action
+    scales: np.ndarray  # (J, scales), as `Model.scales` lists them
 
 
 def draw(peak: Peak, count: int, rng: np.random.Generator) -> Sample:
@@ -187,7 +207,7 @@ def blind_directions(peak: Peak) -> np.ndarray:
     count = model.design.n_features
     if not count:
         return np.zeros((0, 0))
-    part = peak.gaussian.given(Scales(0.0, 0.0, 0))
+    part = peak.gaussian.given(model.priors.setting(0.0, 0.0, 0))
     # Only noise that looks like the features' own effect on choices can pass for it.
     effects = np.linalg.qr(solve_triangular(part.factor, part.model.on_coefficients, lower=True))[0]
     seen = solve_triangular(part.factor.T, effects).T
@@ -196,6 +216,7 @@ def blind_directions(peak: Peak) -> np.ndarray:
         for step, loading in zip(model.dynamics.steps, part.model.on_errors, strict=False)
     )
     precision = model.priors.coefficient_precision
+    # Even with no noise, information is none if it is far under the prior's, or is round-off.
     noise = model.dynamics.discount**2 * noise + 1e-7 * precision
     noise += 1e-12 * np.diag(np.diag(part.information))
     # Single features come first: a search over combinations would blur them with the others.
@@ -209,8 +230,7 @@ def blind_directions(peak: Peak) -> np.ndarray:
 def _mixture(peak: Peak, model: Gaussian, count: int, rng: np.random.Generator) -> Sample:
     scales, weights, _ = peak.weighed
     edges = np.floor(np.r_[0, np.cumsum(weights)] * count + rng.random())
-    shares = np.diff(np.minimum(edges, count)).astype(int)
-    shares[weights.argmax()] += count - shares.sum()
+    shares = np.diff(edges).astype(int)
     solutions = [
         model.given(setting).solve(share, rng)
         for setting, share in zip(scales, shares, strict=True)
@@ -220,5 +240,5 @@ def _mixture(peak: Peak, model: Gaussian, count: int, rng: np.random.Generator) 
     coefficients, reward, error = (
         np.vstack(arrays)[order] for arrays in zip(*solutions, strict=True)
     )
-    drawn_scales = np.repeat(np.array(scales)[:, :2], shares, axis=0)[order]
+    drawn_scales = np.repeat([each.values for each in scales], shares, axis=0)[order]
     return Sample(coefficients, reward, error, peak.linear.soft_q(reward + error), drawn_scales)

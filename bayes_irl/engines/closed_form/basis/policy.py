@@ -7,13 +7,15 @@ from scipy.special import log_softmax
 
 from bayes_irl.engines.closed_form.basis.gaussian import BasisPriors
 from bayes_irl.engines.closed_form.basis.mode import BasisModel, find_peak
-from bayes_irl.engines.closed_form.tabular.policy import FLOOR
-from bayes_irl.model import priors
+from bayes_irl.engines.mle_policy import FLOOR
+from bayes_irl.model.priors import GaussianPrior, Scale
 from bayes_irl.spaces.basis.columns import Basis
 from bayes_irl.spaces.basis.design import Design, evaluate
 from bayes_irl.spaces.basis.dynamics import Dynamics
 
 _START_ROWS = 10_000
+# The logits' size is known only to within a few powers of ten: a median, and the sd of its log.
+_LOGIT_SCALE = 1.0, 2.0
 
 
 @dataclass(frozen=True)
@@ -31,15 +33,6 @@ class SoftmaxPolicy:
         return np.exp(self.log_probabilities(states))
 
 
-def log_normal_scale(median: float, spread: float, temperature: float) -> priors.ScalePrior:
-    """A scale known only to within a few powers of ten."""
-    logs = np.log(priors.SCALE_GRID)
-    log_density = -(((logs - np.log(median)) / spread) ** 2) / 2 - logs
-    return priors.ScalePrior(
-        None, log_density, f"LogNormal(log {median * temperature:g}, {spread:g})"
-    )
-
-
 def fit_softmax(design: Design, rng: np.random.Generator, floor: float = FLOOR) -> SoftmaxPolicy:
     """The policy whose logits are a Gaussian process, with its size and length set by evidence.
 
@@ -51,12 +44,13 @@ def fit_softmax(design: Design, rng: np.random.Generator, floor: float = FLOOR) 
         start = fit_softmax(Design(sample, design.basis), rng).logits
     model_priors = BasisPriors(
         design.basis,
-        priors.default_coefficient_prior(np.ones(0), 1.0),
-        (priors.scale_prior(0.0, 1.0, "state"), log_normal_scale(1.0, 2.0, 1.0)),
+        GaussianPrior.independent(np.ones(0), np.ones(0), 1.0),
+        None,
+        (Scale.at("state", 0.0, 1.0), Scale.log_normal("action", *_LOGIT_SCALE, 1.0)),
         np.tile(np.eye(design.basis.size), (design.n_actions, 1, 1)),
     )
     model = BasisModel(design, Dynamics([], 0.0), model_priors)
-    peak = find_peak(model, start, model.expand(start), rng)
+    peak = find_peak(model, start, rng)
     return SoftmaxPolicy(design.basis, peak.q, floor, peak.converged)
 
 

@@ -6,17 +6,19 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 from scipy.stats import qmc, t
 
-from bayes_irl.engines.closed_form.basis.gaussian import BasisPriors, Gaussian, Rewards, Scales
+from bayes_irl.engines.closed_form.basis.gaussian import BasisPriors, Gaussian, Rewards, Setting
 from bayes_irl.model.priors import SCALE_GRID
 
 _NEGLIGIBLE = 5.0  # in log weight
+# A proposal keeps this share of its last covariance, so that a few heavy points cannot collapse it.
+_KEPT = 0.05
 _LOG_RANGE = np.log(SCALE_GRID[[0, -1]])
 
 
 class Weighed(NamedTuple):
     """The settings of the scales that carry weight, and the posterior mean over them."""
 
-    scales: list[Scales]
+    scales: list[Setting]
     weights: np.ndarray
     mean: Rewards
 
@@ -28,13 +30,15 @@ class ScaleSampler:
         self.priors = priors
         self.learnt = [index for index, scale in enumerate(priors.scales) if scale.fixed is None]
         self._fixed = np.array([scale.fixed or 0.0 for scale in priors.scales])
-        self._lengths = len(priors.basis.lengths) if self.learnt or self._fixed.any() else 1
+        self._has_noise = any(scale.fixed != 0 for scale in priors.scales[:2])
+        self._lengths = len(priors.basis.lengths) if self._has_noise else 1
         dimension = len(self.learnt) + 1
         count = 1 if self._lengths == 1 and not self.learnt else 16 * 2**dimension
         self._standard = t.ppf(qmc.Sobol(dimension, rng=rng).random(count), 4)
         quartiles = [priors.scales[i].quantile(np.array([0.25, 0.75])) for i in self.learnt]
         low, high = np.log(np.reshape(quartiles, (-1, 2))).T
         self._centre = np.r_[(low + high) / 2, (self._lengths - 1) / 2]
+        # The quartiles coincide if a prior lies off the end of the grid.
         self._spread = np.diag(np.r_[0.7 * (high - low) + 1e-3, self._lengths / 4])
         self.settled = count == 1
 
@@ -47,7 +51,7 @@ class ScaleSampler:
 
     def _weigh(self, model: Gaussian, adapt: bool) -> Weighed:
         if len(self._standard) == 1:
-            only = Scales(self._fixed[0], self._fixed[1], 0)
+            only = Setting(self._fixed, 0)
             return Weighed([only], np.ones(1), model.given(only).solve())
         points = self._centre + self._standard @ self._spread.T
         inside = np.abs(points[:, -1] - (self._lengths - 1) / 2) < self._lengths / 2
@@ -61,8 +65,8 @@ class ScaleSampler:
 
         # Only each point's mean is kept: all their factorisations would take gigabytes.
         found, best = {}, -np.inf
-        for index, ((state, action), length) in enumerate(zip(values, points[:, -1], strict=True)):
-            part = model.given(Scales(state, action, round(length)))
+        for index, (each, length) in enumerate(zip(values, points[:, -1], strict=True)):
+            part = model.given(Setting(each, round(length)))
             log_weights[index] += part.log_evidence
             best = max(best, log_weights[index])
             if log_weights[index] > best - _NEGLIGIBLE:
@@ -85,7 +89,7 @@ class ScaleSampler:
         self._centre = weights @ points
         deviations = points - self._centre
         covariance = deviations.T @ (weights[:, None] * deviations)
-        self._spread = np.linalg.cholesky(covariance + 0.05 * self._spread @ self._spread.T)
+        self._spread = np.linalg.cholesky(covariance + _KEPT * self._spread @ self._spread.T)
 
 
 def _effective_size(log_weights: np.ndarray) -> float:

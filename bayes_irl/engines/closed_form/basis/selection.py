@@ -5,16 +5,19 @@ from dataclasses import replace
 import numpy as np
 
 from bayes_irl.engines.closed_form.basis.policy import fit_softmax
+from bayes_irl.linalg.floats import TINY
 from bayes_irl.spaces.basis.columns import Basis, radial_basis
 from bayes_irl.spaces.basis.design import Design, Tick
 from bayes_irl.spaces.basis.log import ChoiceArrays
 from bayes_irl.spaces.basis.network import average, log_probabilities, train_pair
-from bayes_irl.spaces.basis.space import StateFunction, checked, row_by_row
+from bayes_irl.spaces.basis.space import checked, row_by_row
+from bayes_irl.spaces.space import StateFunction
 
 SAMPLE_ROWS = 10_000
 _MOST_KNOTS, _MOST_UNKNOWNS = 200, 1000
 _NETWORK_COLUMNS = 24
 _HALF_ROWS = 200_000
+# A column with this share of the top relevance counts in full, and none for nothing at all.
 _FULL_RELEVANCE, _LEAST_STRETCH = 0.25, 0.05
 
 
@@ -42,7 +45,7 @@ def choose_basis(
     first, second = halves = _halves(choices, rng)
     one, other = train_pair(halves, basis, rng, tick)
     network = average(one, other)
-    relevance = network.relevance(sample) + 1e-12
+    relevance = network.relevance(sample) + TINY
     stretch = np.clip((relevance / relevance.max() / _FULL_RELEVANCE) ** 2, _LEAST_STRETCH, 1.0)
     if stretch.min() < 1:
         basis = radial_basis(choices.states, size, stretch)

@@ -2,113 +2,93 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple, cast
 
 import numpy as np
 
+from bayes_irl.engines.closed_form.spreads import Strengths, learn_spreads
+from bayes_irl.engines.closed_form.tabular.common_draws import CommonDraws
 from bayes_irl.engines.closed_form.tabular.linearised import Linearised, WithResidual, linearise
 from bayes_irl.engines.closed_form.tabular.mixture import Component, Mixture
 from bayes_irl.engines.closed_form.tabular.mode import Mode, evaluate, find_mode, point_of
 from bayes_irl.engines.closed_form.tabular.model import TabularModel
 from bayes_irl.engines.closed_form.tabular.moments import Moments, State, log_of, match_moments
-from bayes_irl.engines.closed_form.tabular.points import Point
-from bayes_irl.engines.closed_form.tabular.probes import Probes
 from bayes_irl.engines.closed_form.tabular.profile import Shape, find_shape
 from bayes_irl.engines.closed_form.tabular.propagation import Sites
 from bayes_irl.engines.closed_form.tabular.scales import (
     MOST_SMALL_PAIRS,
+    ScalePosterior,
     fixed_posterior,
     scale_posterior,
 )
 from bayes_irl.engines.closed_form.tabular.unchosen import wide_open
+from bayes_irl.engines.closed_form.tabular.unknowns import Point
 from bayes_irl.errors import InputError
 from bayes_irl.linalg.softmax import softmax
-from bayes_irl.model.categories import Strengths, learn_spreads
 
+# In temperatures: where the search starts, unless a scale is fixed or its prior lies elsewhere.
 FIRST_SCALE = 0.3
+
+type Tick = Callable[[], object]
+
+
+class CentralFit(NamedTuple):
+    """The fit at one central value of every scale, which each stage hands to the next."""
+
+    linear: Linearised
+    state: State
+    mode: Mode | None  # a known policy has none to find
+
+    @property
+    def at_mode(self) -> Linearised:
+        return self.linear if self.mode is None else self.mode.linear
 
 
 def fit_closed_form(
-    model: TabularModel, draws: int, seed: int, tick: Callable[[], object] = lambda: None
+    model: TabularModel, draws: int, seed: int, tick: Tick = lambda: None
 ) -> Mixture:
-    """The posterior of `model`. `tick` is called after each round, to show progress."""
-    probes = Probes.draw(model, seed)
-    learn = bool(model.priors.learnt.any())
-    linear = _first_linear(model)
-    peak: Mode | None = None
-    if model.known_log_policy is None:
-        start = evaluate(linear, model.priors.coefficients.mean, np.zeros(model.counts.shape))
-        rough = learn or model.uncertainty is not None
-        peak = find_mode(linear, start, tolerance=_tolerance(model, rough))
-        variance = model.dynamics_variance(peak.best.solution.coordinates[:, None])
-        if wide_open(model, variance).any():
-            # The first guess at the dynamics' error was far too small to start from.
-            linear = linearise(model, peak.linear.policy, linear.scales, variance)
-            start = evaluate(linear, peak.best.coefficients, np.zeros(variance.shape))
-            peak = find_mode(linear, start, tolerance=_tolerance(model, rough))
-        state = State.at(point_of(model, peak.best), linear)
-    else:
-        nothing = np.zeros(model.counts.shape)
-        mean = model.priors.coefficients.mean
-        state = State.at(Point(mean, nothing[:, 0], model.known_log_policy, nothing), linear)
+    """The steps of `docs/method.md`. `tick` is called after each round, to show progress."""
+    common, learn = CommonDraws.draw(model, seed), bool(model.priors.learnt.any())
+    centre = _first_mode(model)
     tick()
 
     density, sites = None, None
-    if (categories := model.priors.categories) is not None:
-        near = linear if peak is None else peak.linear
-        sites = Sites.if_needed(near)
-        density, state = _learn_spreads(near, state, probes, sites, tick)
-        model = model.at(categories.quantile(density, 0))
-        linear = linearise(model, linear.policy, linear.scales, linear.dynamics_variance)
-        if peak is not None:
-            best = peak.best
-            start = evaluate(linear, best.coefficients, best.pull, best.solution.coordinates)
-            peak = find_mode(linear, start, tolerance=_tolerance(model, rough))
-
-    # First the scales and the dynamics' error, with the coefficients held at their centre.
-    central: Moments | None = None
-    if learn or model.uncertainty is not None:
-        central = match_moments(model, state, probes, learn_scales=learn, tick=tick)
-        state, linear = central.state, central.linear
-        if peak is not None:
-            start = evaluate(linear, state.coefficients, central.pull, state.coordinates)
-            peak = find_mode(linear, start, tolerance=_tolerance(model, False))
-    scales = fixed_posterior(linear.scales)
-    if central is not None and central.score is not None:
-        assert isinstance(linear, WithResidual)
-        scales = scale_posterior(linear, central.point, central.score)
-
+    if model.priors.spreads is not None:
+        sites = Sites.if_needed(centre.at_mode)
+        centre, density = _learn_spreads(centre, common, sites, tick)
+        model = centre.linear.model
+    centre, scales, converged = _learn_noise(centre, common, tick)
     shape = Shape.gaussian(model.n_features)
-    if peak is not None:
-        shape = find_shape(peak)
-        probes = probes._replace(projector=shape.projector)
-    nodes, weights = scales.nodes(3 if model.counts.size <= MOST_SMALL_PAIRS else 2)
-    spreads, shares = _spread_nodes(linear if peak is None else peak.linear, state, density)
-    weights = np.kron(weights, shares)
-    starts = (replace(state, log_scales=log_of(node)) for node in nodes.reshape(-1, 2))
-    solutions = [
-        sites.solve(model.at(each), probes)
-        if sites
-        else match_moments(
-            model.at(each), start, probes, learn_scales=False, tick=tick, tolerance=0.05, rounds=30
-        )
-        for start in starts
-        for each in spreads
-    ]
-    if model.known_log_policy is not None and model.features_only:
-        _check_reproduced(solutions[0])
+    if centre.mode is not None:
+        shape = find_shape(centre.mode)
+        common = common._replace(projector=shape.projector)
 
-    components = tuple(_component(solution, peak) for solution in solutions)
-    mean = weights.ravel() @ np.array([each.coefficients for each in components])
+    def mean_at(node: np.ndarray, spreads: np.ndarray | None) -> Moments:
+        if sites:
+            return sites.solve(model.at(spreads), common)
+        start = replace(centre.state, log_scales=log_of(node))
+        there = model.at(spreads)
+        return match_moments(there, start, common, False, tick, tolerance=0.05, rounds=30)
+
+    nodes, weights = scales.nodes(3 if model.counts.size <= MOST_SMALL_PAIRS else 2)
+    spreads, shares = _spread_nodes(centre.at_mode, centre.state, density)
+    weights = np.kron(weights, shares)
+    means = [mean_at(node, each) for node in nodes.reshape(-1, 2) for each in spreads]
+    if model.known_log_policy is not None and model.features_only:
+        _check_reproduced(means[0])
+
+    components = tuple(_component(each, centre.mode) for each in means)
     roots = np.array([each.coefficient_root for each in components])
     covariance = np.tensordot(weights.ravel(), roots @ roots.mT, 1)
     if sites:
         shape = shape.skew_only(covariance)
     elif learn and not shape.open_ends.any():
         shape = shape.widened(covariance)
-    mode = mean if peak is None else peak.best.coefficients
-    typical = solutions[int(np.argmax(weights))] if peak is None else peak
-    converged = all(each is None or each.converged for each in (peak, central, *solutions))
-    information = typical.linear.coefficient_information
+    mode = weights.ravel() @ np.array([each.coefficients for each in components])
+    if centre.mode is not None:
+        mode, converged = centre.mode.best.coefficients, converged and centre.mode.converged
+    information = (centre.mode or means[int(np.argmax(weights))]).linear.coefficient_information
+    converged = converged and all(each.converged for each in means)
     return Mixture(
         model,
         components,
@@ -121,71 +101,117 @@ def fit_closed_form(
         draws,
         seed,
         density,
-        consistent=True,
     )
 
 
+def _first_mode(model: TabularModel) -> CentralFit:
+    """At a first guess at the scales."""
+    linear, nothing = _first_linear(model), np.zeros(model.counts.shape)
+    mean = model.priors.coefficients.mean
+    if model.known_log_policy is not None:
+        point = Point(mean, nothing[:, 0], model.known_log_policy, nothing)
+        return CentralFit(linear, State.at(point, linear), None)
+    mode = _mode_from(linear, mean, nothing)
+    variance = model.dynamics_variance(mode.best.solution.coordinates[:, None])
+    if wide_open(model, variance).any():
+        # The first guess at the dynamics' error was far too small to start from.
+        linear = linearise(model, mode.linear.policy, linear.scales, variance)
+        mode = _mode_from(linear, mode.best.coefficients, nothing)
+    return CentralFit(linear, State.at(point_of(model, mode.best), linear), mode)
+
+
 def _learn_spreads(
-    linear: Linearised,
-    state: State,
-    probes: Probes,
-    sites: Sites | None,
-    tick: Callable[[], object],
-) -> tuple[np.ndarray, State]:
-    """The posterior of the categories' log spreads, and the fit that is nearest to its median."""
-    model = linear.model
-    categories, learn = model.priors.categories, bool(model.priors.learnt.any())
-    assert categories is not None
-    states = {tuple(categories.spreads): state}
+    centre: CentralFit, common: CommonDraws, sites: Sites | None, tick: Tick
+) -> tuple[CentralFit, np.ndarray]:
+    """The fit at the median of the column terms' scales, and the posterior of their logarithms."""
+    linear, model = centre.linear, centre.linear.model
+    learnt, learn = model.priors.spreads, bool(model.priors.learnt.any())
+    assert learnt is not None
+    states = {tuple(learnt.values): centre.state}
 
     def nearest(spreads: np.ndarray) -> State:
         return states[min(states, key=lambda each: np.abs(np.log(each / spreads)).sum())]
 
-    # Other coefficients only follow the categories', since one of them may be far from Gaussian.
-    root, members = linear.coefficient_root, categories.variable >= 0
-    varied = probes._replace(
-        projector=root @ np.linalg.pinv(root[members]) @ np.eye(len(root))[members]
-    )
+    # Other coefficients only follow the scaled ones, since one of them may be far from Gaussian.
+    root, members = centre.at_mode.coefficient_root, learnt.group >= 0
+    projector = root @ np.linalg.pinv(root[members]) @ np.eye(len(root))[members]
+    varied = common._replace(projector=projector)
 
     def fit(spreads: np.ndarray) -> list[Strengths]:
         tick()
-        found = (
-            sites.solve(model.at(spreads), probes)
-            if sites
-            else match_moments(
-                model.at(spreads), nearest(spreads), varied, learn_scales=learn, tick=tick
-            )
-        )
+        there = model.at(spreads)
+        if sites:
+            found = sites.solve(there, common)
+        else:
+            found = match_moments(there, nearest(spreads), varied, learn_scales=learn, tick=tick)
         states[tuple(spreads)] = found.state
         return _strengths(found.linear, found.state)
 
-    density = learn_spreads(categories, fit)
-    return density, nearest(categories.quantile(density, 0))
+    density = learn_spreads(learnt, fit)
+    median, mode = learnt.quantile(density, 0), centre.mode
+    linear = linearise(model.at(median), linear.policy, linear.scales, linear.dynamics_variance)
+    if mode is not None:
+        best = mode.best
+        mode = _mode_from(linear, best.coefficients, best.dual, best.solution.coordinates)
+    return CentralFit(linear, nearest(median), mode), density
+
+
+def _learn_noise(
+    centre: CentralFit, common: CommonDraws, tick: Tick
+) -> tuple[CentralFit, ScalePosterior, bool]:
+    """The noise terms' scales and the dynamics' error, and whether their search converged."""
+    model, mode = centre.linear.model, centre.mode
+    learn = bool(model.priors.learnt.any())
+    if not learn and model.uncertainty is None:
+        return centre, fixed_posterior(centre.linear.scales), True
+    state, linear, point, dual, score, converged = match_moments(
+        model, centre.state, common, learn_scales=learn, tick=tick
+    )
+    if mode is not None:
+        mode = _mode_from(linear, state.coefficients, dual, state.coordinates, is_final=True)
+    scales = fixed_posterior(linear.scales)
+    if score is not None:
+        scales = scale_posterior(cast(WithResidual, linear), point, score)
+    return CentralFit(linear, state, mode), scales, converged
+
+
+def _mode_from(
+    linear: Linearised,
+    coefficients: np.ndarray,
+    dual: np.ndarray,
+    coordinates: np.ndarray | None = None,
+    is_final: bool = False,
+) -> Mode:
+    """A mode that only starts the search for the mean can be rough. A final one is reported."""
+    model, tolerance = linear.model, 1e-9 if linear.model.features_only else 1e-3
+    if not is_final and (model.priors.learnt.any() or model.uncertainty is not None):
+        tolerance = max(0.01 * model.process.n_states, 0.1)
+    return find_mode(linear, evaluate(linear, coefficients, dual, coordinates), tolerance=tolerance)
 
 
 def _spread_nodes(
     linear: Linearised, state: State, density: np.ndarray | None
 ) -> tuple[list[np.ndarray | None], np.ndarray]:
-    """Gauss-Hermite nodes and weights for the categories' spreads.
+    """Gauss-Hermite nodes and weights for the column terms' scales.
 
-    A band depends mostly on its own variable's spread, so all of them move together.
+    A band depends mostly on its own group's scale, so all of them move together.
     """
-    categories = linear.model.priors.categories
-    if categories is None or density is None:
+    learnt = linear.model.priors.spreads
+    if learnt is None or density is None:
         return [None], np.ones(1)
     strengths = _strengths(linear, state)
-    ends = (categories.quantile(density, score) for score in (-2, 2))
+    ends = (learnt.quantile(density, score) for score in (-2, 2))
     if not any(any(map(Strengths.moves, strengths, spreads)) for spreads in ends):
         return [None], np.ones(1)
     scores, weights = np.polynomial.hermite_e.hermegauss(5 if linear.model.features_only else 3)
-    return [categories.quantile(density, score) for score in scores], weights / weights.sum()
+    return [learnt.quantile(density, score) for score in scores], weights / weights.sum()
 
 
 def _strengths(linear: Linearised, state: State) -> list[Strengths]:
     priors = linear.model.priors
-    assert priors.categories is not None
+    assert priors.spreads is not None
     return Strengths.each(
-        priors.categories, priors.coefficients.root, state.coefficients, linear.coefficient_root
+        priors.spreads, priors.coefficients.root, state.coefficients, linear.coefficient_root
     )
 
 
@@ -204,23 +230,16 @@ def _first_linear(model: TabularModel) -> Linearised:
     return linearise(model, policy, scales, dynamics_variance)
 
 
-def _tolerance(model: TabularModel, rough: bool) -> float:
-    """A rough mode only starts the search for the mean. A final one is reported."""
-    if model.features_only:
-        return 1e-9
-    return max(0.01 * model.process.n_states, 0.1) if rough else 1e-3
-
-
 def _component(solution: Moments, peak: Mode | None) -> Component:
-    linear, point, pull = solution.linear, solution.point, solution.pull
+    linear, point, dual = solution.linear, solution.point, solution.dual
     if not solution.converged and peak is not None:
         # The mode is biased, but unlike a failed iteration it cannot be far out.
         model, best = linear.model, peak.best
         linear = linearise(model, peak.linear.policy, linear.scales, peak.linear.dynamics_variance)
-        start = evaluate(linear, best.coefficients, best.pull, best.solution.coordinates)
+        start = evaluate(linear, best.coefficients, best.dual, best.solution.coordinates)
         best, linear, _ = find_mode(linear, start, tolerance=0.01, rounds=30)
-        point, pull = point_of(model, best), best.pull
-    residual, categories = linear.residual(pull, reported=True), linear.model.priors.categories
+        point, dual = point_of(model, best), best.dual
+    residual, learnt = linear.residual(dual, reported=True), linear.model.priors.spreads
     return Component(
         linear.scales,
         linear.policy,
@@ -230,9 +249,9 @@ def _component(solution: Moments, peak: Mode | None) -> Component:
         point.coordinates,
         point.log_policy,
         point.score,
-        point.push + np.zeros(len(point.coordinates)),
+        point.error_gradient + np.zeros(len(point.coordinates)),
         linear.model.explained(point.coefficients) + residual,
-        None if categories is None else categories.spreads,
+        None if learnt is None else learnt.values,
     )
 
 

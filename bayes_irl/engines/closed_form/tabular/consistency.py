@@ -37,7 +37,7 @@ def stays_gaussian(
     excess = -np.sqrt(2) * softmax(log_policy, model.process.available)[1]
     variance = scales[0] ** 2 + scales[1] ** 2 * average(policy**2, 1 / model.priors.weights)
     # A band's error grows as the square of that sd, so this bounds the errors' root mean square.
-    if np.mean((excess**2 / variance) ** 2) <= UNNOTICED**4:
+    if np.mean((excess**2 / (variance + NEGLIGIBLE**2)) ** 2) <= UNNOTICED**4:
         return "coefficients", "reward", "potential"
     return ("coefficients",)
 
@@ -70,7 +70,7 @@ def make_consistent(
         kept = going[better := after < before]
         logits[..., kept], excess[:, kept] = trial[..., better], left[:, better]
         coordinates[:, kept] += moved.coordinates[:, better]
-        reward[..., kept] += linear.residual(moved.pull[..., better], reported=True)
+        reward[..., kept] += linear.residual(moved.dual[..., better], reported=True)
         strain[kept], going = after[better], going[(after > 1) & (after < before / 2)]
 
     logits -= excess[:, None]

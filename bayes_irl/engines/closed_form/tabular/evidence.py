@@ -6,21 +6,15 @@ from bayes_irl.engines.closed_form.tabular.linearised import WithResidual, linea
 from bayes_irl.engines.closed_form.tabular.mixture import Mixture
 from bayes_irl.engines.closed_form.tabular.mode import evaluate, find_mode, point_of
 from bayes_irl.engines.closed_form.tabular.model import TabularModel
-from bayes_irl.model.priors import SCALE_GRID, default_potential_prior
-
-
-def has_default_potential(model: TabularModel) -> bool:
-    """Whether the prior on the potential is the one that is too wide to matter."""
-    process, prior = model.process, model.priors.potential
-    default = default_potential_prior(process.n_states, process.discount, 1.0)
-    return bool(abs(prior.root).max() <= 2 * default.root.max())
 
 
 def why_no_evidence(model: TabularModel) -> str | None:
     """What keeps the evidence from being computed, as a clause, or None if nothing does."""
     if model.known_log_policy is not None:
         return "there are no logged choices"
-    if not has_default_potential(model):
+    if not model.source.coefficients.is_gaussian:
+        return "it is worked out in closed form, which needs a Gaussian `coefficient_prior`"
+    if model.source.potential_prior is not None:
         return "a prior on the potential leaves the reward's prior with an unknown normaliser"
     if model.process.method == "iterative" and not model.features_only:
         return "these dynamics need an iterative solver, which gives no determinant"
@@ -42,10 +36,9 @@ def log_evidence(mixture: Mixture) -> float:
     log_ratio = -np.log(posterior.mass[tuple(cell)])
     for axis in np.flatnonzero(priors.learnt).tolist():
         prior, width = priors.scales[axis], np.diff(posterior.edges[axis])[cell[axis]]
-        normaliser = np.trapezoid(np.exp(prior.log_prob(SCALE_GRID)), SCALE_GRID)
-        log_ratio += prior.log_prob(scales[axis]) + np.log(width / normaliser)
-    if priors.categories is not None and mixture.spread_density is not None:
-        log_ratio += priors.categories.log_prior_over_posterior(mixture.spread_density)
+        log_ratio += prior.log_prob(scales[axis]) + np.log(width) - prior.log_normaliser()
+    if priors.spreads is not None and mixture.spread_density is not None:
+        log_ratio += priors.spreads.log_prior_over_posterior(mixture.spread_density)
     return float(log_evidence_at(mixture, scales) + log_ratio)
 
 
@@ -55,9 +48,9 @@ def log_evidence_at(mixture: Mixture, scales: np.ndarray) -> float:
     linear = linearise(model, near.policy, scales, mixture.dynamics_variance)
     change, moved = linear.step(near.point)
     starts = [
-        evaluate(linear, near.coefficients + change, moved.pull, near.coordinates),
+        evaluate(linear, near.coefficients + change, moved.dual, near.coordinates),
         # Far from the fit's own scales, a linear step can land worse than no reward at all.
-        evaluate(linear, model.priors.coefficients.mean, 0 * moved.pull),
+        evaluate(linear, model.priors.coefficients.mean, 0 * moved.dual),
     ]
     start = max(starts, key=lambda each: each.log_posterior)
     best, linear, _ = find_mode(linear, start, tolerance=1e-3)

@@ -14,12 +14,12 @@ import numpy as np
 import scipy.linalg
 
 from bayes_irl.engines.closed_form.tabular.model import TabularModel
-from bayes_irl.engines.closed_form.tabular.points import Point, Response, Step
+from bayes_irl.engines.closed_form.tabular.unknowns import Point, Response, Step
 from bayes_irl.linalg.softmax import average, like, total
 from bayes_irl.linalg.solvers import TIGHT, System
+from bayes_irl.model.priors import LEAST_VARIANCE
 
-# Stand-ins for a variance of 0 and for endless data, where the formulas need finite numbers.
-LEAST_VARIANCE = 1e-10
+# Stands in for endless data, where the formulas need a finite number.
 ENDLESS = 1e18
 
 
@@ -41,7 +41,7 @@ class Linearised(ABC):
         self.state_variance = float(scales[0] ** 2)
         self.action_variance = scales[1] ** 2 / model.priors.weights * self.process.available
         self.pair_variance = self.action_variance + dynamics_variance
-        self.information = model.visits[:, None] * policy * (not known)
+        self.information = model.likelihood.information(policy) * (not known)
 
     @abstractmethod
     def respond(
@@ -57,11 +57,11 @@ class Linearised(ABC):
         `slope` that of any other cost, such as its prior's, in the potential.
         """
 
-    def residual(self, pull: np.ndarray, *, reported: bool = False) -> np.ndarray:
-        """The residual that a pull stands for. The `reported` one leaves out dynamics error."""
+    def residual(self, dual: np.ndarray, *, reported: bool = False) -> np.ndarray:
+        """The residual that a dual stands for. The `reported` one leaves out dynamics error."""
         variance = self.action_variance if reported else self.pair_variance
-        shared = self.state_variance * total(pull)[:, None] * like(self.process.available, pull)
-        return like(variance, pull) * pull + shared
+        shared = self.state_variance * total(dual)[:, None] * like(self.process.available, dual)
+        return like(variance, dual) * dual + shared
 
     @cached_property
     def per_coefficient(self) -> Response:
@@ -75,7 +75,7 @@ class Linearised(ABC):
         misfit = self.model.potential_root @ moved.coordinates
         return (
             _inner(moved.shift, self.information[..., None] * moved.shift)
-            + _inner(moved.pull, self.residual(moved.pull))
+            + _inner(moved.dual, self.residual(moved.dual))
             + misfit.T @ misfit
         )
 
@@ -84,11 +84,11 @@ class Linearised(ABC):
         """A triangular R whose R @ R.T is the coefficients' covariance."""
         if self.model.n_features == 0:
             return np.zeros((0, 0))
-        spreads = self.model.spreads
+        spreads = self.model.differences
         values, vectors = np.linalg.eigh(self.coefficient_information / np.outer(spreads, spreads))
         # Round-off must not pass for information, however wide the prior is.
         values[values < 1e-14 * values.max()] = 0
-        data = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T * spreads
+        data = np.sqrt(values)[:, None] * vectors.T * spreads
         stacked = np.vstack([data, self.model.priors.coefficients.root.toarray()])
         upper = np.linalg.qr(stacked, mode="r")
         upper *= np.sign(np.diag(upper))[:, None]
@@ -101,12 +101,15 @@ class Linearised(ABC):
     def step(self, point: Point, held: np.ndarray | None = None, tolerance: float = 1e-8) -> Step:
         """Move to the mean, keeping the combination `held @ coefficients` as it is."""
         model, moved, root = self.model, self.per_coefficient, self.coefficient_root
-        slope = model.potential_root.T @ model.potential_misfit(point.coordinates) - point.push
+        slope = (
+            model.potential_root.T @ model.potential_misfit(point.coordinates)
+            - point.error_gradient
+        )
         fixed = self.respond(self.offset(point), point.score, slope, tolerance)
         prior = model.priors.coefficients
         gradient = (
             _inner(moved.shift, point.score - self.information * fixed.shift)
-            - _inner(moved.pull, self.residual(fixed.pull))
+            - _inner(moved.dual, self.residual(fixed.dual))
             - moved.coordinates.T @ (slope + model.potential_precision @ fixed.coordinates)
             - prior.root.T @ (prior.root @ (point.coefficients - prior.mean))
         )
@@ -196,21 +199,25 @@ class WithResidual(Linearised):
         slope: np.ndarray | None = None,
         tolerance: float = TIGHT,
     ) -> Response:
-        pull = self.weigh(offset)
+        dual = self.weigh(offset)
         if score is not None and not self.known:
-            spill = self.level_weight * (1 - self.model.visits * self.state_variance)
-            spilt = average(self.policy * self.damping * self.pair_variance * spill[:, None], score)
-            pull += like(self.damping, score) * score - like(self.centre, score) * spilt[:, None]
-        gradient = self.process.gather(pull)
+            level_gain = self.level_weight * (1 - self.model.visits * self.state_variance)
+            level_score = average(
+                self.policy * self.damping * self.pair_variance * level_gain[:, None], score
+            )
+            dual += (
+                like(self.damping, score) * score - like(self.centre, score) * level_score[:, None]
+            )
+        gradient = self.process.gather(dual)
         if slope is not None:
             gradient += slope
         coordinates = -self.system.solve(gradient, tolerance=tolerance / self.sharpness)
         shaping = self.process.shape(coordinates)
-        pull += self.weigh(shaping)
-        shift = self.residual(pull)
+        dual += self.weigh(shaping)
+        shift = self.residual(dual)
         shift -= offset
         shift -= shaping
-        return Response(coordinates, shift, pull)
+        return Response(coordinates, shift, dual)
 
     def perturb(self, noise: "Noise", tolerance: float = 3e-3) -> tuple[Response, np.ndarray]:
         """Draw deviations from the mean at fixed coefficients, by solving with perturbed data.
@@ -225,7 +232,7 @@ class WithResidual(Linearised):
             offset -= np.sqrt(self.dynamics_variance)[..., None] * noise.dynamics
         slope = self.model.potential_root.T @ noise.potential
         response = self.respond(offset, self.score_noise(noise), slope, tolerance)
-        return response, reported + self.residual(response.pull, reported=True)
+        return response, reported + self.residual(response.dual, reported=True)
 
     def score_noise(self, noise: "Noise") -> np.ndarray:
         """Draws (S, A, draws) of the score's sampling error."""
@@ -235,13 +242,13 @@ class WithResidual(Linearised):
 
     def log_evidence(self, point: Point) -> float:
         """The log evidence of the linear model, up to terms that the scales do not touch."""
-        change, (coordinates, shift, pull) = self.step(point)
+        change, (coordinates, shift, dual) = self.step(point)
         misfit = self.model.potential_misfit(point.coordinates + coordinates)
         peak = (
             np.vdot(point.score - 0.5 * self.information * shift, shift)
-            - 0.5 * np.vdot(pull, self.residual(pull))
+            - 0.5 * np.vdot(dual, self.residual(dual))
             - 0.5 * misfit @ misfit
-            + np.sum(point.push * coordinates)
+            + np.sum(point.error_gradient * coordinates)
             - self.model.priors.coefficients.cost(point.coefficients + change)
         )
         volume = self.system.log_determinant() + self._local_log_determinant

@@ -6,22 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from bayes_irl.engines.closed_form.tabular.least_squares import Projection
 from bayes_irl.engines.closed_form.tabular.linearised import linearise
 from bayes_irl.engines.closed_form.tabular.mixture import Mixture
 from bayes_irl.engines.closed_form.tabular.model import Draws
 from bayes_irl.engines.closed_form.tabular.variances import Variances, variances
 from bayes_irl.engines.nuts.samples import Result
+from bayes_irl.engines.projection import Projection
 from bayes_irl.linalg.quantiles import Marginals, StreamingMarginals, mixture_marginals
 
-QUANTITIES = (
-    "coefficients",
-    "reward",
-    "least_squares_reward",
-    "potential",
-    "policy",
-    "residual_scale",
-)
 # Limits on the draws behind a skewed coefficient's band, and on the values that making them takes.
 BAND_DRAWS = 50_000
 BAND_VALUES = 20_000_000
@@ -107,7 +99,9 @@ class MarginalFinder:
     def _without_a_pass(self, name: str, levels: np.ndarray) -> Marginals | None:
         result = self.result
         if isinstance(result, Mixture):
-            if name == "residual_scale":
+            if name == "residual_scale" and len(self.model.source.scales) == len(
+                result.scales.edges
+            ):
                 scales = result.scales
                 quantiles = np.stack([scales.quantile(axis, levels) for axis in (0, 1)], axis=1)
                 return Marginals(scales.moment(1), scales.sd(), quantiles)

@@ -6,7 +6,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
+from bayes_irl.engines.closed_form.tabular.common_draws import CommonDraws
 from bayes_irl.engines.closed_form.tabular.consistency import make_consistent, stays_gaussian
 from bayes_irl.engines.closed_form.tabular.linearised import (
     Linearised,
@@ -15,11 +17,11 @@ from bayes_irl.engines.closed_form.tabular.linearised import (
     linearise,
 )
 from bayes_irl.engines.closed_form.tabular.model import Draws, TabularModel
-from bayes_irl.engines.closed_form.tabular.points import Point, Response
-from bayes_irl.engines.closed_form.tabular.probes import Probes
 from bayes_irl.engines.closed_form.tabular.profile import Shape
+from bayes_irl.engines.closed_form.tabular.resampling import LinearDraws, needs_resampling, resample
 from bayes_irl.engines.closed_form.tabular.scales import ScalePosterior
 from bayes_irl.engines.closed_form.tabular.unchosen import Unchosen, wide_open
+from bayes_irl.engines.closed_form.tabular.unknowns import Point, Response
 from bayes_irl.linalg.softmax import log_softmax
 
 BATCH_VALUES = 400_000
@@ -36,13 +38,15 @@ class Component(NamedTuple):
     coordinates: np.ndarray
     log_policy: np.ndarray
     score: np.ndarray
-    push: np.ndarray
+    error_gradient: np.ndarray
     reward: np.ndarray
     spreads: np.ndarray | None = None  # of the categories
 
     @property
     def point(self) -> Point:
-        return Point(self.coefficients, self.coordinates, self.log_policy, self.score, self.push)
+        return Point(
+            self.coefficients, self.coordinates, self.log_policy, self.score, self.error_gradient
+        )
 
     def linearised(self, model: TabularModel) -> Linearised:
         linear = linearise(model.at(self.spreads), self.policy, self.scales, self.dynamics_variance)
@@ -72,9 +76,9 @@ class Mixture:
     converged: bool
     n_draws: int
     seed: int
-    spread_density: np.ndarray | None = None  # the posterior of the categories' log spreads
+    spread_density: np.ndarray | None = None  # the posterior of the column terms' log scales
     # Whether draws obey the Bellman equation. Formats 1 and 2 summarised the linear model's own.
-    consistent: bool = False
+    consistent: bool = True
 
     @property
     def approximation(self) -> "Mixture":
@@ -105,8 +109,8 @@ class Mixture:
         return self.average([each.dynamics_variance for each in self.components])
 
     @property
-    def push(self) -> np.ndarray:
-        return self.average([each.push for each in self.components])
+    def error_gradient(self) -> np.ndarray:
+        return self.average([each.error_gradient for each in self.components])
 
     def average(self, values: list[np.ndarray]) -> np.ndarray:
         """The weighted mean of one array for each component."""
@@ -124,7 +128,25 @@ class Mixture:
 
     @cached_property
     def scale_draws(self) -> np.ndarray:
-        return self.scales.draw(self._labels[1])
+        """The residual's, as `Model.scales` lists them."""
+        levels, spreads = self._labels[1], self.model.priors.spreads
+        drawn = dict(zip(("state", "action"), self.scales.draw(levels), strict=True))
+        if spreads is not None and self.spread_density is not None:
+            # A draw's component is at one of the spreads' nodes, whose stretch it must lie in.
+            values = spreads.quantile(self.spread_density, ndtri(self._spread_levels()))
+            drawn |= {prior.name: each for prior, each in zip(spreads.priors, values, strict=True)}
+        scales = self.model.source.scales
+        return np.array(
+            [drawn.get(each.name, np.full(self.n_draws, each.fixed)) for each in scales]
+        )
+
+    def _spread_levels(self) -> np.ndarray:
+        """Uniform levels for the spreads, ranked as the spreads of the draws' components are."""
+        sizes = np.array(
+            [0 if each.spreads is None else each.spreads[0] for each in self.components]
+        )
+        ties = np.random.default_rng([self.seed, 9]).random(self.n_draws)
+        return (np.lexsort([ties, sizes[self._labels[0]]]).argsort() + 0.5) / self.n_draws
 
     @cached_property
     def coefficient_draws(self) -> np.ndarray:
@@ -143,6 +165,17 @@ class Mixture:
 
     def batches(self) -> Iterator[tuple[np.ndarray, Draws]]:
         """The draws, a few at a time, each batch with its positions among all the draws."""
+        return iter(self._kept_batches) if self._is_resampled else self._batches()
+
+    @cached_property
+    def _is_resampled(self) -> bool:
+        return self.consistent and needs_resampling(self.model) and not self.has_gaussian("reward")
+
+    @cached_property
+    def _kept_batches(self) -> list[tuple[np.ndarray, Draws]]:
+        return list(self._batches())
+
+    def _batches(self) -> Iterator[tuple[np.ndarray, Draws]]:
         for index, component in enumerate(self.components):
             positions = np.flatnonzero(self._labels[0] == index)
             if len(positions) == 0:
@@ -156,10 +189,10 @@ class Mixture:
     def _unchosen(self, component: Component, linear: Linearised) -> Unchosen | None:
         if not wide_open(self.model, component.dynamics_variance).any():
             return None
-        probes = Probes.draw(self.model, self.seed)._replace(projector=self.shape.projector)
-        assert isinstance(linear, WithResidual) and probes.noise is not None
-        deviations = probes.vary_coefficients(linear, linear.perturb(probes.noise)[0])
-        return Unchosen.of(linear, component.point, probes, deviations.shift)
+        common = CommonDraws.draw(self.model, self.seed)._replace(projector=self.shape.projector)
+        assert isinstance(linear, WithResidual) and common.noise is not None
+        deviations = common.vary_coefficients(linear, linear.perturb(common.noise)[0])
+        return Unchosen.of(linear, component.point, common, deviations.shift)
 
     def _draw(
         self,
@@ -173,15 +206,18 @@ class Mixture:
         coefficients = self.coefficient_draws[:, positions]
         change = coefficients - component.coefficients[:, None]
         moved = Response(*(np.tensordot(part, change, 1) for part in linear.per_coefficient))
-        reward = component.reward[..., None] + model.explained(change)
-        coordinates = component.coordinates[:, None] + moved.coordinates
-        shift = moved.shift
-        if isinstance(linear, WithResidual):
-            deviations, residual = linear.perturb(Noise.draw(model, len(positions), rng))
-            reward += residual + linear.residual(moved.pull, reported=True)
-            coordinates += deviations.coordinates
-            shift += deviations.shift
-        logits = component.log_policy[..., None] + (unchosen.skew(shift) if unchosen else shift)
+
+        def propose() -> LinearDraws:
+            reward = component.reward[..., None] + model.explained(change)
+            coordinates, shift = component.coordinates[:, None] + moved.coordinates, moved.shift
+            if isinstance(linear, WithResidual):
+                deviations, residual = linear.perturb(Noise.draw(model, len(positions), rng))
+                reward += residual + linear.residual(moved.dual, reported=True)
+                coordinates, shift = coordinates + deviations.coordinates, shift + deviations.shift
+            logits = component.log_policy[..., None] + (unchosen.skew(shift) if unchosen else shift)
+            return LinearDraws(reward, logits, coordinates)
+
+        reward, logits, coordinates = propose()
         if model.known_log_policy is not None:
             log_policy = np.repeat(model.known_log_policy[..., None], len(positions), axis=2)
         elif self.consistent:
@@ -189,4 +225,7 @@ class Mixture:
         else:
             log_policy = log_softmax(logits, process.available)
         scales = self.scale_draws[:, positions]
-        return Draws(coefficients, scales, reward, log_policy, process.basis @ coordinates)
+        draws = Draws(coefficients, scales, reward, log_policy, process.basis @ coordinates)
+        if self._is_resampled and unchosen is None:
+            resample(linear, component.point, propose, draws, rng)
+        return draws

@@ -1,50 +1,122 @@
-"""Everything that an engine needs, as arrays at temperature 1."""
+"""A model over listed states, as the arrays at temperature 1 that the sparse algebra works on.
+
+That algebra eliminates the two noise terms state by state, and joins all the column terms.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 from scipy import sparse
 
 from bayes_irl.data.features import Features
-from bayes_irl.errors import InputError
-from bayes_irl.model import priors
-from bayes_irl.model.categories import Categories
-from bayes_irl.model.priors import Residual, TabularPriors
-from bayes_irl.spaces.levels import Levels
+from bayes_irl.engines.closed_form.spreads import Spreads, joined_prior
+from bayes_irl.model.likelihoods import Multinomial
+from bayes_irl.model.model import Model
+from bayes_irl.model.priors import GaussianPrior, Scale
+from bayes_irl.spaces.levels import Levels, typical_differences
 from bayes_irl.spaces.tabular.estimation import DynamicsUncertainty
 from bayes_irl.spaces.tabular.process import Process
 from bayes_irl.spaces.tabular.space import TabularSpace
 
+# In temperatures, for each step of the horizon: the sd of a potential that has no prior of its own.
+VAST = 1e8
+# The horizon that stands for episodes without a discount.
+ENDLESS_HORIZON = 1e6
+
 
 @dataclass(frozen=True)
-class TabularModel:
-    """`features` is (S, A, K) and `counts` (S, A).
+class TabularPriors:
+    coefficients: GaussianPrior  # of all the column terms, given their `spreads`
+    spreads: Spreads | None
+    potential: GaussianPrior
+    scales: tuple[Scale, ...]  # of the noise terms: by state, and by pair
+    weights: np.ndarray
 
-    `known_log_policy` (S, A) is set where the policy is given exactly, and `counts` is then 0.
+    @property
+    def has_residual(self) -> bool:
+        return any(scale.fixed != 0 for scale in self.scales)
+
+    @property
+    def learnt(self) -> np.ndarray:
+        return np.array([scale.is_learnt for scale in self.scales])
+
+    @property
+    def learnt_axes(self) -> list[int]:
+        return np.flatnonzero(self.learnt).tolist()
+
+
+@dataclass(frozen=True, eq=False)
+class TabularModel:
+    """The `source` model, with the learnt scales of its column terms at the values `spreads`.
 
     With `centring`, the engines work on the `centred` features, and their rewards and potentials
     lack the features' constants until `restored` adds them.
     """
 
-    process: Process
-    features: np.ndarray
-    counts: np.ndarray
-    priors: TabularPriors
-    uncertainty: DynamicsUncertainty | None = None
-    known_log_policy: np.ndarray | None = None
-    centring: bool = False
-    variable: np.ndarray | None = None  # as in `Features`
+    source: Model
+    centring: bool
+    spreads: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        # A constant moves the potential, so under a prior on that it is no longer idle.
+        return cls(model, centring=model.potential_prior is None)
 
     def at(self, spreads: np.ndarray | None) -> Self:
-        """The model at other spreads of its categories, if it has any."""
+        """The model at other values of its column terms' scales, if any are learnt."""
         if spreads is None:
             return self
-        other = replace(self, priors=self.priors.at(spreads))
-        # No cached property depends on the coefficients' prior, and some are costly.
-        vars(other).update(vars(self) | {"priors": other.priors})
+        other = replace(self, spreads=spreads)
+        # Only the priors depend on them, and some of the rest is costly to work out.
+        vars(other).update({k: v for k, v in vars(self).items() if k not in ("priors", "spreads")})
         return other
+
+    @property
+    def space(self) -> TabularSpace:
+        return cast(TabularSpace, self.source.task.space)
+
+    @cached_property
+    def process(self) -> Process:
+        return Process.of(self.space)
+
+    @cached_property
+    def features(self) -> np.ndarray:
+        """(S, A, K) the columns of every column term."""
+        parts = [cast(Features, term.features).values for term in self.source.columns]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """(S, A) the logged choices, which are none where the policy is known."""
+        demos = self.source.task.likelihood.demos
+        return np.zeros(self.space.available.shape) if demos is None else demos.counts(self.space)
+
+    @property
+    def likelihood(self) -> Multinomial:
+        return Multinomial(self.counts)
+
+    @property
+    def known_log_policy(self) -> np.ndarray | None:
+        return self.source.task.likelihood.log_policy
+
+    @property
+    def uncertainty(self) -> DynamicsUncertainty | None:
+        return self.space.uncertainty if self.space.discount > 0 else None
+
+    @cached_property
+    def priors(self) -> TabularPriors:
+        space, (state, pair) = self.space, self.source.noise
+        # Values grow with the horizon, and every state bears on their level.
+        horizon = ENDLESS_HORIZON if space.discount == 1 else 1 / (1 - space.discount)
+        vast = np.full(space.n_states, VAST * horizon * np.sqrt(space.n_states))
+        return TabularPriors(
+            *joined_prior(self.source, self.spreads),
+            self.source.potential_prior or GaussianPrior.independent(0 * vast, vast, 1.0),
+            state.scales + pair.scales,
+            np.ones(space.available.shape) if pair.weights is None else np.asarray(pair.weights),
+        )
 
     @property
     def n_features(self) -> int:
@@ -60,8 +132,9 @@ class TabularModel:
         return self.counts.sum(axis=1)
 
     @cached_property
-    def spreads(self) -> np.ndarray:
-        return priors.feature_spreads(self.features, self.process.available, self.process.levels)
+    def differences(self) -> np.ndarray:
+        """(K,) the typical difference that each column makes."""
+        return typical_differences(self.features, self.process.available, self.process.levels)
 
     @cached_property
     def levels(self) -> Levels:
@@ -128,7 +201,7 @@ class TabularModel:
         values = self.process.discount * (self.process.basis @ coordinates)
         return self.uncertainty.third_moment(self.process.transitions, values)
 
-    def dynamics_push(self, coordinates: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    def dynamics_evidence_gradient(self, coordinates: np.ndarray, slopes: np.ndarray) -> np.ndarray:
         """The log evidence's gradient in the coordinates, from its `slopes` in those variances."""
         assert self.uncertainty is not None
         process = self.process
@@ -140,64 +213,8 @@ class TabularModel:
 class Draws(NamedTuple):
     """A batch of posterior draws at temperature 1, with the draws on the last axis."""
 
-    coefficients: np.ndarray  # (K, draws)
-    scales: np.ndarray  # (2, draws): state, action
+    coefficients: np.ndarray  # (K, draws), of all the column terms
+    scales: np.ndarray  # (scales, draws), as `Model.scales` lists them
     reward: np.ndarray  # (S, A, draws)
     log_policy: np.ndarray  # (S, A, draws), 0 at unavailable pairs
     potential: np.ndarray  # (S, draws)
-
-
-def checked_residual(residual: Residual | None, n_features: int) -> Residual:
-    if residual is None:
-        if n_features == 0:
-            raise InputError(
-                "With `residual=None` the features explain the whole reward, but there are none. "
-                "Give `features`, or keep the default residual."
-            )
-        residual = Residual(0.0, 0.0)
-    if not isinstance(residual, Residual):
-        raise InputError(f"`residual` must be a Residual or None, but it is {residual!r}.")
-    return residual
-
-
-def resolve_priors(
-    problem: TabularSpace,
-    features: Features,
-    residual: Residual | None,
-    coefficient_prior: Any,
-    potential_prior: Any,
-) -> TabularPriors:
-    """The user's priors, with the defaults filled in."""
-    temperature, available = problem.temperature, problem.available
-    residual = checked_residual(residual, len(features.names))
-    weights = np.ones(available.shape)
-    if residual.weights is not None:
-        weights = np.where(available, problem.pair_array(residual.weights, "weights"), 1.0)  # type: ignore[arg-type]
-        if (weights <= 0).any():
-            pair = np.argmin(weights)
-            raise InputError(
-                f"The residual's `weights` must be positive, but {problem.describe_pair(pair)} has "
-                f"{weights.flat[pair]:g}. Use a small weight for a pair that is nearly free."
-            )
-    categories = None
-    if coefficient_prior is None:
-        if features.variable is not None:
-            categories = Categories.of(features.variable, features.values)
-        levels = Levels.of(problem.transitions, problem.discount, available)
-        spreads = priors.feature_spreads(features.values, available, levels)
-        coefficients = priors.default_coefficient_prior(spreads, temperature, categories)
-    else:
-        coefficients = priors.gaussian_prior(
-            coefficient_prior, len(features.names), temperature, "coefficient_prior"
-        )
-    if potential_prior is None:
-        potential = priors.default_potential_prior(problem.n_states, problem.discount, temperature)
-    else:
-        potential = priors.gaussian_prior(
-            potential_prior, problem.n_states, temperature, "potential_prior"
-        )
-    scales = (
-        priors.scale_prior(residual.state, temperature, "Residual(state=...)"),
-        priors.scale_prior(residual.action, temperature, "Residual(action=...)"),
-    )
-    return TabularPriors(coefficients, potential, scales, weights, categories)

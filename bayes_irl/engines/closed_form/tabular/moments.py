@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayes_irl.engines.closed_form.tabular.common_draws import CommonDraws
 from bayes_irl.engines.closed_form.tabular.linearised import (
     FeaturesOnly,
     Linearised,
@@ -20,15 +21,23 @@ from bayes_irl.engines.closed_form.tabular.linearised import (
     linearise,
 )
 from bayes_irl.engines.closed_form.tabular.model import TabularModel
-from bayes_irl.engines.closed_form.tabular.points import Point, Response
-from bayes_irl.engines.closed_form.tabular.probes import Probes
 from bayes_irl.engines.closed_form.tabular.scales import ScaleScore, next_scales, score_scales
 from bayes_irl.engines.closed_form.tabular.unchosen import Unchosen
+from bayes_irl.engines.closed_form.tabular.unknowns import Point, Response
 from bayes_irl.errors import SolveError
 from bayes_irl.linalg.acceleration import Anderson
+from bayes_irl.linalg.floats import TINY
 from bayes_irl.linalg.softmax import log_softmax, softmax, total
 
-LARGEST_LOGIT_STEP = 2.0
+# Sparse logs and discounts near 1 fail to converge without this cap on a step. An action whose log
+# probability is under `IMPROBABLE` may go half of the way to that as well.
+LARGEST_LOGIT_STEP, IMPROBABLE = 2.0, -5.0
+# In nats. The mean of an improbable action's chance rests on one draw, which must not lift it more.
+WIDEST_GAP = 30.0
+# The most that a round may lower and raise a log scale. The other averages lag behind it.
+SCALE_FALL, SCALE_RISE = 1.2, 0.7
+# The gradient from the dynamics' error is wild until a round moves that error by under this share.
+SETTLED = 0.1
 
 
 @dataclass(frozen=True)
@@ -36,11 +45,11 @@ class State:
     """The unknowns of the iteration."""
 
     logits: np.ndarray  # the mean log policy, normalised
-    tilt: np.ndarray  # the log of the mean policy, less `logits`
+    jensen_gap: np.ndarray  # the log of the mean policy, less `logits`
     excess: np.ndarray  # (S,) the mean log-sum-exp, less the log-sum-exp of the mean
     covariance: np.ndarray  # of the policy with the multiplier
     dynamics_sd: np.ndarray
-    push: np.ndarray  # (S,) on the potential, which sets how much errors in the dynamics matter
+    error_gradient: np.ndarray  # (S,) in the potential, which sets the dynamics' error
     log_scales: np.ndarray  # minus infinity for a scale of 0
     coefficients: np.ndarray  # this and the next only start the linear solve
     coordinates: np.ndarray
@@ -65,7 +74,7 @@ class Moments(NamedTuple):
     state: State
     linear: Linearised
     point: Point  # at the mean, ready to be solved at other scales
-    pull: np.ndarray
+    dual: np.ndarray
     score: ScaleScore | None
     converged: bool
 
@@ -78,8 +87,7 @@ def log_of(scales: np.ndarray) -> np.ndarray:
 def match_moments(
     model: TabularModel,
     state: State,
-    probes: Probes,
-    *,
+    common: CommonDraws,
     learn_scales: bool,
     tick: Callable[[], object],
     tolerance: float = 0.03,
@@ -90,7 +98,7 @@ def match_moments(
     for round_ in range(rounds):
         try:
             with np.errstate(over="raise", invalid="raise"):
-                solution, distance = _advance(model, state, probes, learn_scales)
+                solution, distance = _advance(model, state, common, learn_scales)
         except (FloatingPointError, SolveError, np.linalg.LinAlgError):
             if best is None:
                 raise
@@ -110,18 +118,18 @@ def match_moments(
 
 
 def _advance(
-    model: TabularModel, state: State, probes: Probes, learn_scales: bool
+    model: TabularModel, state: State, common: CommonDraws, learn_scales: bool
 ) -> tuple[Moments, float]:
     """One round, and the distance that it moved."""
     available = model.process.available
-    policy, _ = softmax(state.logits + state.tilt, available)
+    policy, _ = softmax(state.logits + state.jensen_gap, available)
     linear = linearise(model, policy, np.exp(state.log_scales), state.dynamics_sd**2)
     point = Point(
         state.coefficients,
         state.coordinates,
         (state.logits - state.excess[:, None]) * available,
-        model.counts - model.visits[:, None] * policy - state.covariance,
-        state.push,
+        model.likelihood.score(policy) - state.covariance,
+        state.error_gradient,
     )
     change, moved = linear.step(point, tolerance=1e-4)
     shift = np.zeros(policy.shape) if linear.known else moved.shift
@@ -130,33 +138,33 @@ def _advance(
         point.coordinates + moved.coordinates,
         point.log_policy + shift,
         point.score - linear.information * shift,
-        point.push,
+        point.error_gradient,
     )
     logits = log_softmax(state.logits + shift, available)
     new = replace(
         state, logits=logits, coefficients=point.coefficients, coordinates=point.coordinates
     )
 
-    draws = probes.coefficients.shape[1]
+    draws = common.coefficients.shape[1]
     deviations = Response(*(np.zeros((*part.shape, draws)) for part in moved))
     score, distances = None, [0.0]
-    if isinstance(linear, WithResidual) and probes.noise is not None:
-        deviations, _ = linear.perturb(probes.noise)
+    if isinstance(linear, WithResidual) and common.noise is not None:
+        deviations, _ = linear.perturb(common.noise)
         if learn_scales:
-            score = score_scales(linear, moved.pull, deviations.pull)
+            score = score_scales(linear, moved.dual, deviations.dual)
             scales, distance = next_scales(model.priors, score)
             new = replace(new, log_scales=log_of(scales))
             # These only centre the scales' posterior, so they may be further out than the rest.
             distances.append(distance / 5)
-    deviations = probes.vary_coefficients(linear, deviations)
+    deviations = common.vary_coefficients(linear, deviations)
     if model.uncertainty is not None:
-        new, distance = _follow_dynamics(model, new, moved.pull, deviations)
+        new, distance = _follow_dynamics(model, new, moved.dual, deviations)
         distances.append(distance)
     if not linear.known:
-        unchosen = Unchosen.of(linear, point, probes, deviations.shift)
+        unchosen = Unchosen.of(linear, point, common, deviations.shift)
         new = _average_over(linear, new, point, deviations, unchosen)
         # Each change counts by its effect on the score, against the score's own noise.
-        effect = linear.information * (shift + new.tilt - state.tilt)
+        effect = linear.information * (shift + new.jensen_gap - state.jensen_gap)
         effect += new.covariance - state.covariance
         freedom = max(np.count_nonzero(model.visits), 1)
         distances.append(np.sqrt(np.sum(effect**2 / (1 + linear.information)) / freedom) / 2)
@@ -164,11 +172,11 @@ def _advance(
         distances.append(_rms(policy * shift) * 5)
     whitened = np.linalg.solve(linear.coefficient_root, change)
     distances.append(np.abs(whitened).max(initial=0))
-    return Moments(new, linear, point, moved.pull, score, True), float(np.max(distances))
+    return Moments(new, linear, point, moved.dual, score, True), float(np.max(distances))
 
 
 def _follow_dynamics(
-    model: TabularModel, state: State, pull: np.ndarray, deviations: Response
+    model: TabularModel, state: State, dual: np.ndarray, deviations: Response
 ) -> tuple[State, float]:
     """Update what errors in the dynamics amount to, and say how far that moved.
 
@@ -178,16 +186,17 @@ def _follow_dynamics(
     centre = state.coordinates[:, None]
     draws = np.hstack([centre + deviations.coordinates, centre - deviations.coordinates])
     sd = np.sqrt(model.dynamics_variance(draws))
-    change = _rms(sd - state.dynamics_sd) / (_rms(sd) + 1e-9)
-    push = state.push
-    # The push is wild until the variances have roughly settled.
-    if push.any() or change < 0.1:
-        # The pull was found under the old variances. Where they have grown, it would run away.
-        weight = np.mean(deviations.pull**2, axis=2)
+    change = _rms(sd - state.dynamics_sd) / (_rms(sd) + 1e-9)  # a flat potential has no error
+    gradient = state.error_gradient
+    if gradient.any() or change < SETTLED:
+        # The dual was found under the old variances. Where they have grown, it would run away.
+        weight = np.mean(deviations.dual**2, axis=2)
         shrink = 1 / (1 + weight * np.maximum(sd**2 - state.dynamics_sd**2, 0))
-        slopes = 0.5 * ((shrink * pull) ** 2 - shrink * weight)
-        push = (push + model.dynamics_push(state.coordinates, slopes)) / 2
-    return replace(state, dynamics_sd=sd, push=push), max(change, _rms(push - state.push))
+        slopes = 0.5 * ((shrink * dual) ** 2 - shrink * weight)
+        # Going only half of the way damps its swings.
+        gradient = (gradient + model.dynamics_evidence_gradient(state.coordinates, slopes)) / 2
+    distance = max(change, _rms(gradient - state.error_gradient))
+    return replace(state, dynamics_sd=sd, error_gradient=gradient), distance
 
 
 def _average_over(
@@ -207,9 +216,11 @@ def _average_over(
     system = (
         linear.system if isinstance(linear, FeaturesOnly) else process.policy_system(linear.policy)
     )
-    prior_pull = model.potential_root.T @ model.potential_misfit(point.coordinates) - point.push
+    prior_slope = (
+        model.potential_root.T @ model.potential_misfit(point.coordinates) - point.error_gradient
+    )
     multiplier = system.solve(
-        process.gather(point.score) + prior_pull, transpose=True, tolerance=1e-4
+        process.gather(point.score) + prior_slope, transpose=True, tolerance=1e-4
     )
     flow = (model.visits + multiplier)[:, None] * linear.policy
     swings = system.solve(
@@ -220,13 +231,13 @@ def _average_over(
     )
     covariance = np.einsum("sad,sd->sa", swing, swings) / draws
     covariance -= linear.policy * total(covariance)[:, None]
-    most_tilt = np.full((process.n_states, 1), 30.0)
+    widest_gap = np.full((process.n_states, 1), WIDEST_GAP)
     if unchosen:
         mean_policy, covariance = unchosen.matched(mean_policy, covariance, model.visits)
-        most_tilt[unchosen.pairs.any(axis=1)] = np.inf
-    tilt = np.clip(np.log(np.maximum(mean_policy, 1e-300)) - state.logits, -30, most_tilt)
+        widest_gap[unchosen.pairs.any(axis=1)] = np.inf  # their chances come from a grid
+    jensen_gap = np.minimum(np.log(np.maximum(mean_policy, TINY)) - state.logits, widest_gap)
     excess = (up_excess + down_excess).mean(axis=1) / 2
-    return replace(state, tilt=tilt * available, excess=excess, covariance=covariance)
+    return replace(state, jensen_gap=jensen_gap * available, excess=excess, covariance=covariance)
 
 
 def _accelerate(model: TabularModel, state: State, solution: Moments, mixer: Anderson) -> State:
@@ -236,26 +247,34 @@ def _accelerate(model: TabularModel, state: State, solution: Moments, mixer: And
     importance = np.sqrt(solution.linear.policy) * noise
 
     def parts(each: State) -> list[np.ndarray]:
-        averages = [each.tilt, each.excess, each.covariance, each.dynamics_sd, each.push]
+        averages = [
+            each.jensen_gap,
+            each.excess,
+            each.covariance,
+            each.dynamics_sd,
+            each.error_gradient,
+        ]
         return [each.logits, *averages, each.log_scales[learnt]]
 
     weights = [importance, importance, 1, 1 / noise, 1, 0.3, np.sqrt(len(model.counts))]
-    logits, tilt, excess, covariance, dynamics_sd, push, scales = mixer.moves(
+    logits, jensen_gap, excess, covariance, dynamics_sd, error_gradient, scales = mixer.moves(
         parts(state), parts(new), weights
     )
-    # Improbable actions may move freely, as long as they stay improbable.
-    room = LARGEST_LOGIT_STEP - np.minimum(state.logits + state.tilt + 5, 0) / 2
+    room = LARGEST_LOGIT_STEP + np.maximum(IMPROBABLE - state.logits - state.jensen_gap, 0) / 2
     log_scales = state.log_scales.copy()
+    # Extrapolated further than twice their own step, the scales overshoot.
     reach = 2 * np.abs(new.log_scales[learnt] - state.log_scales[learnt])
-    log_scales[learnt] += np.clip(scales, -np.minimum(reach, 1.2), np.minimum(reach, 0.7))
+    log_scales[learnt] += np.clip(
+        scales, -np.minimum(reach, SCALE_FALL), np.minimum(reach, SCALE_RISE)
+    )
     return replace(
         new,
         logits=log_softmax(state.logits + np.clip(logits, -room, room), model.process.available),
-        tilt=state.tilt + np.clip(tilt, -room, room),
-        excess=np.maximum(state.excess + excess, 0),
+        jensen_gap=state.jensen_gap + np.clip(jensen_gap, -room, room),
+        excess=np.maximum(state.excess + excess, 0),  # as Jensen's inequality has it
         covariance=state.covariance + covariance,
-        dynamics_sd=np.maximum(state.dynamics_sd + dynamics_sd, new.dynamics_sd / 2),
-        push=state.push + push,
+        dynamics_sd=state.dynamics_sd + dynamics_sd,
+        error_gradient=state.error_gradient + error_gradient,
         log_scales=log_scales,
     )
 

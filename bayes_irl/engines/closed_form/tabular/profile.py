@@ -27,6 +27,10 @@ ALIKE = 1.5
 # Less than this moves the ends of a 90% band by under 3% of its width.
 LEAST_SKEWNESS = 0.35
 LEVELS = np.linspace(-4, 4, 65)
+# A direction that moves no logged choice by this share of its width keeps the prior's own shape.
+UNFELT = 1e-6
+# In nats: what stands for any greater drop, such as the endless one where a solve fails.
+MOST_DROP = 50.0
 
 
 class Shape(NamedTuple):
@@ -106,22 +110,22 @@ def find_shape(mode: Mode) -> Shape:
     directions = (root @ rotation.T).T
     shifts = linear.per_coefficient.shift[model.visits > 0]
     information = linear.information[model.visits > 0]
-    typical = directions * model.spreads
-    if (categories := model.priors.categories) is not None:
-        typical = categories.ranges(typical)
+    typical = directions * model.differences
+    if (spreads := model.priors.spreads) is not None:
+        typical = spreads.ranges(typical)
     widths = np.linalg.norm(typical, axis=1)
     effects = shifts @ directions.T
     sizes = np.abs(effects)
     skewed = np.tensordot(information, sizes**3, 2) > SKEWED
-    wide = np.flatnonzero((skewed | (widths > WIDE)) & (sizes.max(axis=(0, 1)) > 1e-6 * widths))
+    wide = np.flatnonzero((skewed | (widths > WIDE)) & (sizes.max(axis=(0, 1)) > UNFELT * widths))
     if not len(wide):
-        if model.priors.categories is None:
+        if model.priors.spreads is None:
             return shape
         # A small learnt spread keeps even a one-sided coefficient narrow.
         open_ends, open_span = separation(linear)
         return shape._replace(open_ends=open_ends, open_span=open_span)
     # Like categories share a prior, which sets their mean apart from their differences.
-    apart = (shares[wide[:-1]] > ALIKE * shares[wide[1:]]) & (categories is None)
+    apart = (shares[wide[:-1]] > ALIKE * shares[wide[1:]]) & (spreads is None)
     for alike in np.split(wide, 1 + np.flatnonzero(apart)):
         rotation = _localising(effects[..., alike].reshape(-1, len(alike)))
         directions[alike], effects[..., alike] = (
@@ -159,7 +163,7 @@ def find_shape(mode: Mode) -> Shape:
         open_ends,
         profiled or not wild or model.process.discount == 0,
         open_span,
-        stretched=model.priors.categories is not None,
+        stretched=model.priors.spreads is not None,
         stratified=True,
     )
 
@@ -192,12 +196,12 @@ class _Walk:
         near = self.visited[inner]
         if inner == 0:
             change = distance * self._direction
-            pull = near.pull + linear.per_coefficient.pull @ change
+            dual = near.dual + linear.per_coefficient.dual @ change
         else:
             outward = (near.coefficients - self._mode.best.coefficients) / inner
-            change, pull = (distance - inner) * outward, near.pull
+            change, dual = (distance - inner) * outward, near.dual
         try:
-            start = evaluate(linear, near.coefficients + change, pull, near.solution.coordinates)
+            start = evaluate(linear, near.coefficients + change, dual, near.solution.coordinates)
             found = find_mode(linear, start, tolerance=0.02, held=self._functional, rounds=12).best
         except SolveError:
             found = near._replace(coefficients=near.coefficients + change, log_posterior=-np.inf)
@@ -222,7 +226,7 @@ class _Walk:
     def depths(self, distances: list[float]) -> np.ndarray:
         """The signed root of twice the drop, which is linear in distance for a Gaussian."""
         drops = np.array([self.drop(self.visited[each]) for each in distances])
-        return np.sqrt(2 * np.clip(drops, 0, 50))
+        return np.sqrt(2 * np.clip(drops, 0, MOST_DROP))
 
     def far_out(self) -> Candidate | None:
         """A point far beyond the prior's reach that fits the data as well as the mode, if any."""
@@ -238,7 +242,7 @@ class _Walk:
             return None
         coefficients = end.coefficients + 4 * (end.coefficients - peak.coefficients)
         try:
-            far = evaluate(linear, coefficients, end.pull, end.solution.coordinates)
+            far = evaluate(linear, coefficients, end.dual, end.solution.coordinates)
             if not fits(far):
                 # Going straight on may only have left a curved ridge.
                 far = find_mode(linear, far, tolerance=0.02, held=self._functional, rounds=30).best

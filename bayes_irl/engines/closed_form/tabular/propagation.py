@@ -13,11 +13,12 @@ from scipy import sparse
 from scipy.special import logsumexp, ndtri
 from scipy.stats import qmc
 
+from bayes_irl.engines.closed_form.tabular.common_draws import CommonDraws
 from bayes_irl.engines.closed_form.tabular.linearised import Linearised, linearise
 from bayes_irl.engines.closed_form.tabular.model import TabularModel
 from bayes_irl.engines.closed_form.tabular.moments import Moments, State
-from bayes_irl.engines.closed_form.tabular.points import Point
-from bayes_irl.engines.closed_form.tabular.probes import Probes
+from bayes_irl.engines.closed_form.tabular.unknowns import Point
+from bayes_irl.linalg.floats import TINY
 from bayes_irl.linalg.softmax import softmax
 from bayes_irl.model.priors import GaussianPrior
 
@@ -31,6 +32,8 @@ MOST_POWER = 10
 MOST_ROUNDS = 200
 # In posterior standard deviations.
 TOLERANCE = 2e-3
+# All sites move at once and can overshoot together, so each takes only a share of its step.
+SHORTEST_STEP, LONGEST_STEP = 0.1, 0.8
 # Of a cavity's variance: the most that one choice may remove. Only quadrature error gets there.
 MOST_REMOVED = 0.95
 
@@ -57,7 +60,7 @@ class Sites:
         self._points, self._log_weights = _quadrature(actions - 1, self._open.size)
 
         chances = linear.policy[rivals][..., None]
-        logs = np.log(np.maximum(linear.policy, np.finfo(float).tiny))
+        logs = np.log(np.maximum(linear.policy, TINY))
         self._precision = self._power * (chances * np.eye(actions - 1) - chances @ chances.mT)
         log_odds = (logs[rivals] - logs[state, action, None])[..., None]
         self._shift = self._precision @ log_odds - self._power * chances
@@ -71,19 +74,19 @@ class Sites:
         shifts = linear.per_coefficient.shift[model.visits > 0] @ linear.coefficient_root
         return cls(linear) if np.sum(shifts**2, axis=2).max() > WELL_KNOWN else None
 
-    def solve(self, model: TabularModel, probes: Probes) -> Moments:
+    def solve(self, model: TabularModel, common: CommonDraws) -> Moments:
         """The posterior under `model`'s prior, in the form that `match_moments` gives it."""
         mean, root, converged = self._fit(model.priors.coefficients)
         logits, available = model.explained(mean), model.process.available
         nothing, scales = np.zeros(logits.shape), np.zeros(2)
         linear = linearise(model, softmax(logits, available)[0], scales, nothing)
         linear.coefficient_root = root
-        shift = probes._replace(projector=np.eye(len(mean))).shifts(linear)
+        shift = common._replace(projector=np.eye(len(mean))).shifts(linear)
         policy, potential = softmax(logits[..., None] + np.dstack([shift, -shift]), available)
         policy, potential = policy.mean(axis=-1), potential.mean(axis=-1)
         linear = linearise(model, policy, scales, nothing)
         linear.coefficient_root = root
-        score = model.counts - model.visits[:, None] * policy
+        score = model.likelihood.score(policy)
         point = Point(mean, potential, (logits - potential[:, None]) * available, score)
         return Moments(State.at(point, linear), linear, point, nothing, None, converged)
 
@@ -91,7 +94,7 @@ class Sites:
         """The posterior mean, a triangular root of its covariance, and whether they converged."""
         own = prior.root.toarray().T @ prior.root
         mean, root = self._posterior(own, prior.mean)
-        step, last = 0.8, np.inf
+        step, last = LONGEST_STEP, np.inf
         for _ in range(MOST_ROUNDS):
             precision, shift = self._matched(mean, root)
             self._precision += step * (precision - self._precision)
@@ -107,8 +110,8 @@ class Sites:
             )
             if moved < TOLERANCE:
                 return mean, root, True
-            # All sites move at once, so together they can overshoot.
-            step, last = max(step / 2, 0.1) if moved > last else min(1.1 * step, 0.8), moved
+            step = np.clip(step * (0.5 if moved > last else 1.1), SHORTEST_STEP, LONGEST_STEP)
+            last = moved
         return mean, root, False
 
     def _posterior(self, precision: np.ndarray, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -118,8 +121,8 @@ class Sites:
         weights = sparse.bsr_array(blocks).tocsr()
         upper = scipy.linalg.cholesky(precision + self._design.T @ (weights @ self._design))
         root = scipy.linalg.solve_triangular(upper, np.eye(len(upper)))
-        pull = precision @ mean + self._design.T @ (self._copies * self._shift).ravel()
-        return root @ (root.T @ pull), root
+        dual = precision @ mean + self._design.T @ (self._copies * self._shift).ravel()
+        return root @ (root.T @ dual), root
 
     def _matched(self, mean: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """New sites, from the derivatives of each choice's log probability under its cavity."""
@@ -138,7 +141,7 @@ class Sites:
         weighted = chances * np.exp(logs - logsumexp(logs, axis=2, keepdims=True))
         first, second = weighted.sum(axis=2, keepdims=True), weighted @ chances.mT
         bend = self._power * (first * eye - second) - self._power**2 * (second - first @ first.mT)
-        bend = _positive_power(bend, 1)
+        bend = _positive_power(bend, 1)  # sites that bend the wrong way take more rounds
         removed = np.linalg.eigvals(bend @ cavity).real.max(axis=1)[:, None, None]
         bend *= MOST_REMOVED / np.maximum(removed, MOST_REMOVED)
         gain = np.linalg.inv(eye - bend @ cavity)

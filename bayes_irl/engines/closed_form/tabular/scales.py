@@ -9,10 +9,13 @@ import scipy.linalg
 from scipy.interpolate import make_interp_spline
 
 from bayes_irl.engines.closed_form.tabular.linearised import WithResidual
-from bayes_irl.engines.closed_form.tabular.points import Point
+from bayes_irl.engines.closed_form.tabular.model import TabularPriors
+from bayes_irl.engines.closed_form.tabular.unknowns import Point
+from bayes_irl.linalg.floats import TINY
 from bayes_irl.linalg.softmax import total
-from bayes_irl.model.priors import TabularPriors
+from bayes_irl.model.priors import IMPOSSIBLE
 
+# In temperatures. No log can tell a smaller scale from 0, and the search would chase it down.
 LEAST_SCALE = 1e-4
 CELLS = 48
 MOST_TABLES = 4
@@ -20,6 +23,14 @@ MOST_TABLES = 4
 MOST_SMALL_PAIRS = 2_500
 # With this many effective observations the log evidence is close to quadratic in the variances.
 MANY = 60.0
+# The evidence's upper tail is heavier than the quadratic's, by about this over the observations.
+HEAVY_TAIL = 30.0
+LOWER_MARGIN = 0.8  # the quadratic can also put the lower end too high
+FEWEST_OBSERVATIONS = 0.01  # a scale that the log says nothing about has none
+# A table has this many knots a scale, and narrows to those within this many nats of its top.
+KNOTS, MOST_DEPTH = 7, 12.0
+# Gives every cell some mass, so that quantiles and a Gauss rule exist when one cell holds it all.
+LEAST_MASS = 1e-12
 
 type LogEvidence = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -35,7 +46,7 @@ class ScaleScore(NamedTuple):
     @property
     def observations(self) -> np.ndarray:
         """The effective number of observations of each scale (Satterthwaite's)."""
-        return self.trace**2 / (2 * np.maximum(np.diag(self.information), 1e-300))
+        return self.trace**2 / (2 * np.maximum(np.diag(self.information), TINY))
 
     def quadratic(self, state: np.ndarray, action: np.ndarray) -> np.ndarray:
         first = (state**2 - self.scales[0] ** 2)[:, None]
@@ -88,11 +99,11 @@ class ScalePosterior:
 
     def _given_action(self, scale: float) -> np.ndarray:
         column = np.clip(np.searchsorted(self.edges[1], scale) - 1, 0, self.mass.shape[1] - 1)
-        mass = self.mass[:, column] + 1e-300
-        return mass / mass.sum() + 1e-12
+        mass = self.mass[:, column] + TINY
+        return mass / mass.sum() + LEAST_MASS
 
 
-def score_scales(linear: WithResidual, pull: np.ndarray, probe_pulls: np.ndarray) -> ScaleScore:
+def score_scales(linear: WithResidual, dual: np.ndarray, drawn_duals: np.ndarray) -> ScaleScore:
     """The exact slope, with its trace taken from draws, and the average information."""
     available = linear.process.available
     inverse_weights = available / linear.model.priors.weights
@@ -101,15 +112,16 @@ def score_scales(linear: WithResidual, pull: np.ndarray, probe_pulls: np.ndarray
         by_pair = np.einsum("sad,sad->sa", columns, columns)
         return np.array([np.sum(total(columns) ** 2), np.vdot(inverse_weights, by_pair)])
 
-    absorbed = linear.per_coefficient.pull @ linear.coefficient_root
-    trace = np.maximum(squares(probe_pulls) / probe_pulls.shape[2] - squares(absorbed), 0)
-    directions = np.stack([total(pull)[:, None] * available, inverse_weights * pull], axis=2)
-    answers = linear.respond(directions, tolerance=1e-3).pull
+    absorbed = linear.per_coefficient.dual @ linear.coefficient_root
+    # Sampling error and the rough solve could turn the trace or the information negative.
+    trace = np.maximum(squares(drawn_duals) / drawn_duals.shape[2] - squares(absorbed), 0)
+    directions = np.stack([total(dual)[:, None] * available, inverse_weights * dual], axis=2)
+    answers = linear.respond(directions, tolerance=1e-3).dual
     overlap = np.einsum("sak,sai->ki", absorbed, directions)
     information = 0.5 * (np.einsum("sai,saj->ij", directions, answers) - overlap.T @ overlap)
     values, vectors = np.linalg.eigh((information + information.T) / 2)
     information = (vectors * np.maximum(values, 0)) @ vectors.T
-    slope = 0.5 * (squares(pull[..., None]) - trace)
+    slope = 0.5 * (squares(dual[..., None]) - trace)
     return ScaleScore(linear.scales, slope, information, trace)
 
 
@@ -117,7 +129,8 @@ def next_scales(priors: TabularPriors, score: ScaleScore) -> tuple[np.ndarray, f
     """The next scales to try, and their distance in posterior standard deviations."""
     posterior = quadratic_posterior(priors, score)
     scales = np.sqrt(posterior.moment(2))
-    gaps = np.abs(scales - score.scales) / (posterior.sd() + 1e-3 * scales + 1e-300)
+    # The sd is 0 if one cell holds all the mass, and a fixed scale may itself be 0.
+    gaps = np.abs(scales - score.scales) / (posterior.sd() + 1e-3 * scales + TINY)
     return scales, float(gaps[priors.learnt].max())
 
 
@@ -143,28 +156,28 @@ def scale_posterior(linear: WithResidual, point: Point, score: ScaleScore) -> Sc
         other = WithResidual(model, linear.policy, scales, linear.dynamics_variance, linear.known)
         return other.log_evidence(point)
 
-    # The evidence has a heavier upper tail than the quadratic has.
     box = _prior_box(priors)
     for axis in priors.learnt_axes:
         low, middle, high = quadratic.quantile(axis, np.array([1e-4, 0.5, 1 - 1e-4]))
-        stretch = 1 + 30 / max(score.observations[axis], 0.01)
-        box[axis] = np.clip([0.8 * low, middle + stretch * (high - middle)], *box[axis])
-    # It is smooth in log(variance + the noise that hides it), so knots are even in that.
-    noise = np.maximum(score.observations / (score.trace + 1e-300) - score.scales**2, 0)
+        stretch = 1 + HEAVY_TAIL / max(score.observations[axis], FEWEST_OBSERVATIONS)
+        box[axis] = np.clip([LOWER_MARGIN * low, middle + stretch * (high - middle)], *box[axis])
+    # The evidence is smooth in log(variance + the noise that hides it), so knots are even in that.
+    # Noise of 0 has no logarithm, and noise far beyond the box would make the knots coincide.
+    noise = score.observations / (score.trace + TINY) - score.scales**2
     noise = np.clip(noise / 4, LEAST_SCALE**2, box[:, 1] ** 2 + LEAST_SCALE**2)
     for _ in range(MOST_TABLES):
         spans = np.log(box**2 + noise[:, None])
         knots = [
-            np.linspace(spans[axis, 0], spans[axis, 1], 7 if learnt else 1)
+            np.linspace(spans[axis, 0], spans[axis, 1], KNOTS if learnt else 1)
             for axis, learnt in enumerate(priors.learnt)
         ]
         tried = [np.sqrt(np.maximum(np.exp(knots[axis]) - noise[axis], 0)) for axis in (0, 1)]
         table = np.array([[log_evidence(one, other) for other in tried[1]] for one in tried[0]])
         depth, spanned = table.max() - table, box.copy()
         for axis in priors.learnt_axes:
-            alive = np.flatnonzero(depth.min(1 - axis) < 12)
-            ends = tried[axis][np.clip([alive[0] - 1, alive[-1] + 1], 0, 6)]
-            box[axis] = np.clip(ends, *box[axis]) if len(alive) < 5 else box[axis]
+            alive = np.flatnonzero(depth.min(1 - axis) < MOST_DEPTH)
+            if len(alive) < KNOTS - 2:
+                box[axis] = tried[axis].take([alive[0] - 1, alive[-1] + 1], mode="clip")
         if np.allclose(box, spanned):
             break
 
@@ -183,7 +196,7 @@ def _prior_box(priors: TabularPriors) -> np.ndarray:
     box = np.array([prior.quantile(np.array([1e-9, 1 - 1e-9])) for prior in priors.scales])
     # Strong data can overrule a prior's upper tail, where the prior allows that at all.
     for axis in priors.learnt_axes:
-        if priors.scales[axis].log_prob(box[axis, 1] * 10) > -1e29:
+        if priors.scales[axis].log_prob(box[axis, 1] * 10) > IMPOSSIBLE / 2:
             box[axis, 1] *= 10
     box[priors.learnt] = np.maximum(box[priors.learnt], [LEAST_SCALE, 2 * LEAST_SCALE])
     return box
@@ -218,7 +231,7 @@ def _gauss(points: np.ndarray, mass: np.ndarray, count: int) -> tuple[np.ndarray
     """The Gauss rule of a discrete distribution, by Golub and Welsch's method."""
     if len(points) == 1:
         return points, np.ones(1)
-    mass = (mass + 1e-12) / (mass + 1e-12).sum()
+    mass = (mass + LEAST_MASS) / (mass + LEAST_MASS).sum()
     centred = (points - mass @ points) / np.ptp(points)
     basis, _ = np.linalg.qr(np.sqrt(mass)[:, None] * np.vander(centred, count, increasing=True))
     nodes, vectors = scipy.linalg.eigh(basis.T @ (points[:, None] * basis))

@@ -35,14 +35,16 @@ def separation(linear: Linearised) -> tuple[np.ndarray, np.ndarray]:
     within = _null_space(rows[~strict])
     span, rows = free @ within, np.unique((rows[strict] @ within).round(12), axis=0)
     # A coefficient that can move without touching a logged choice is unidentified instead.
-    felt = np.abs(linear.per_coefficient.shift[model.visits > 0]).max(axis=(0, 1)) / model.spreads
+    felt = (
+        np.abs(linear.per_coefficient.shift[model.visits > 0]).max(axis=(0, 1)) / model.differences
+    )
     told = (felt > ZERO) & (np.linalg.norm(span @ _null_space(rows), axis=1) < ZERO)
     for index in np.flatnonzero(told & (np.linalg.norm(span, axis=1) > ZERO)):
         for side, sign in enumerate((-1, 1)):
             if not ends[side, index]:
                 ray = span @ _furthest(sign * span[index], rows)
                 ends |= told & np.array([ray < -ZERO, ray > ZERO])
-    return ends, span.T / model.spreads
+    return ends, span.T / model.differences
 
 
 def _differences(linear: Linearised) -> tuple[np.ndarray, np.ndarray]:
@@ -55,7 +57,7 @@ def _differences(linear: Linearised) -> tuple[np.ndarray, np.ndarray]:
     moves = process.averager(taken * 1.0) @ process.continuation > 0
     taken &= np.isfinite(dijkstra(moves, indices=np.flatnonzero(logged), min_only=True))[:, None]
 
-    features = model.centred / model.spreads
+    features = model.centred / model.differences
     reference = np.zeros((process.n_states + 1, model.n_features))
     reference[groups[taken.nonzero()[0]]] = features[taken]
     reference[ENDING] = 0

@@ -13,10 +13,11 @@ from typing import Self
 import numpy as np
 from scipy.special import log_ndtr, ndtr
 
+from bayes_irl.engines.closed_form.tabular.common_draws import CommonDraws
 from bayes_irl.engines.closed_form.tabular.linearised import Linearised, WithResidual
 from bayes_irl.engines.closed_form.tabular.model import TabularModel
-from bayes_irl.engines.closed_form.tabular.points import Point
-from bayes_irl.engines.closed_form.tabular.probes import Probes
+from bayes_irl.engines.closed_form.tabular.unknowns import Point
+from bayes_irl.linalg.floats import TINY
 from bayes_irl.linalg.softmax import total
 
 # In squared temperatures. Under this, the wall is soft enough for a Gaussian.
@@ -26,11 +27,15 @@ GRID_POINTS = 64
 MOST_SKEWNESS = 0.95
 # In standard deviations: the grid resolves no quantile beyond this.
 FURTHEST = 3.5
+# A wild round may give unchosen actions all of a state's probability. The chosen ones keep some.
+MOST_CHANCE = 0.99
+# Where the wall is out of reach, the grid's error could make the likelihood's precision negative.
+LEAST_PRECISION_SHARE = 1e-6
 
 
 def wide_open(model: TabularModel, dynamics_variance: np.ndarray) -> np.ndarray:
     """Marks (S, A) the unchosen actions whose odds against the chosen ones are that uncertain."""
-    of_chosen = total(model.counts * dynamics_variance) / np.maximum(model.visits, 1e-300)
+    of_chosen = total(model.counts * dynamics_variance) / np.maximum(model.visits, TINY)
     unchosen = model.process.available & (model.counts == 0) & (model.visits > 0)[:, None]
     return unchosen & (dynamics_variance + of_chosen[:, None] > WIDE_OPEN)
 
@@ -61,22 +66,25 @@ class Unchosen:
     information_chance: np.ndarray  # and the one whose information gives it that variance
 
     @classmethod
-    def of(cls, linear: Linearised, point: Point, probes: Probes, shift: np.ndarray) -> Self | None:
-        """`point` is the linear model's mean, and `shift` its deviations under the `probes`."""
+    def of(
+        cls, linear: Linearised, point: Point, common: CommonDraws, shift: np.ndarray
+    ) -> Self | None:
+        """`point` is the linear model's mean, and `shift` its deviations under the `common`."""
         model = linear.model
         pairs = wide_open(model, linear.dynamics_variance)
         if not pairs.any():
             return None
-        assert isinstance(linear, WithResidual) and probes.noise is not None
+        assert isinstance(linear, WithResidual) and common.noise is not None
         visits, score = model.visits[pairs.nonzero()[0]], point.score[pairs]
-        stretch = 1 / np.maximum(1 - linear.policy[pairs], 0.01)
+        stretch = 1 / np.maximum(1 - linear.policy[pairs], 1 - MOST_CHANCE)
+        # The score is minus visits times a probability, but a linear step can take it out of range.
         mean = point.log_policy[pairs] - np.log1p(np.clip(score / visits, -0.9, 0))
         deviations = shift[pairs] * stretch[:, None]
         variance = np.mean(deviations**2, axis=1)
 
         # The cavity is the posterior without this pair's likelihood. Subtracting precisions could
         # make it negative, so it comes from what the likelihood's own noise leaves of the draws.
-        left = deviations - variance[:, None] * linear.score_noise(probes.noise)[pairs]
+        left = deviations - variance[:, None] * linear.score_noise(common.noise)[pairs]
         cavity_variance = variance**2 / np.mean(left**2, axis=1)
         cavity_mean = mean - cavity_variance * score
         skewness = model.dynamics_third_moment(point.coordinates)[pairs] / cavity_variance**1.5
@@ -85,9 +93,10 @@ class Unchosen:
         tilted_variance = np.sum(mass * (grid - tilted_mean[:, None]) ** 2, axis=1)
         tilted_variance = np.maximum(tilted_variance, 1e-12)  # a wild round may fill one grid point
 
-        information = np.maximum(1 / tilted_variance - 1 / cavity_variance, 1e-6 / cavity_variance)
+        least = LEAST_PRECISION_SHARE / cavity_variance
+        information = np.maximum(1 / tilted_variance - 1 / cavity_variance, least)
         score = (tilted_mean - cavity_mean) / cavity_variance + information * (tilted_mean - mean)
-        # A probability p gives the information visits·p·(1 - p), and this is the smaller root.
+        # A probability p gives the information visits·p·(1 - p), at most at ½. Take the lower p.
         curvature = np.minimum(information / visits, 0.25)
         chance = 2 * curvature / (1 + np.sqrt(1 - 4 * curvature))
         cumulative = np.cumsum(mass, axis=1) - mass / 2
@@ -123,8 +132,8 @@ class Unchosen:
         """Give the marked pairs these chances, and their states' other actions what is left."""
         given, others = np.zeros(policy.shape), policy * ~self.pairs
         given[self.pairs] = chances
-        given /= np.maximum(total(given) / 0.99, 1)[:, None]
-        others /= np.maximum(total(others), 1e-300)[:, None]
+        given /= np.maximum(total(given) / MOST_CHANCE, 1)[:, None]
+        others /= np.maximum(total(others), TINY)[:, None]
         return given + others * (1 - total(given))[:, None]
 
 
@@ -137,6 +146,7 @@ def tilted(
     """
     wall, reach = -np.log(visits), 6 * np.sqrt(variance)
     lowest = np.minimum(mean, wall) - reach
+    # Past the wall the likelihood falls as exp(-visits·odds), so no point is wasted far beyond it.
     highest = np.minimum(mean + reach, np.maximum(mean - visits * variance + reach, wall + 12))
     # The points are closest together at the wall.
     low, high = np.arcsinh(lowest - wall), np.arcsinh(highest - wall)

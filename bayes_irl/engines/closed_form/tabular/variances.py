@@ -22,7 +22,7 @@ def variances(linear: Linearised, draws: int, rng: np.random.Generator) -> Varia
     """Exact, except in large problems, where `draws` estimate the part that the potential adds."""
     model, process = linear.model, linear.process
     moved, root = linear.per_coefficient, linear.coefficient_root
-    reward = _squares((model.features + linear.residual(moved.pull, reported=True)) @ root)
+    reward = _squares((model.features + linear.residual(moved.dual, reported=True)) @ root)
     potential = _squares(
         model.restored("potential", process.basis @ moved.coordinates @ root, root)
     )

@@ -1,0 +1,265 @@
+"""A fit over continuous states, by either engine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Self, cast
+
+import numpy as np
+import pandas as pd
+
+from bayes_irl.data.demonstrations import Demonstrations
+from bayes_irl.data.labels import listing
+from bayes_irl.engines import basis_two_step, findings
+from bayes_irl.engines.basis_run import basis_model_inputs, run_basis
+from bayes_irl.engines.closed_form.basis.draws import ContinuousDraws
+from bayes_irl.engines.closed_form.basis.model import column_function, weight_function
+from bayes_irl.engines.estimates import ContinuousPolicy, ContinuousReward
+from bayes_irl.engines.findings import MOSTLY_PRIOR, Identification, Interval, Verdict
+from bayes_irl.engines.fit import FEW_DRAWS, Fit
+from bayes_irl.engines.settings import Settings
+from bayes_irl.engines.sites import Chains
+from bayes_irl.linalg.quantiles import Marginals
+from bayes_irl.memory import require_memory
+from bayes_irl.model.model import Model
+from bayes_irl.spaces.basis.log import ContinuousLog, thin
+from bayes_irl.spaces.basis.space import ContinuousMDP
+from bayes_irl.spaces.basis.survey import CHECKED_ROWS, KEPT_ROWS, BasisSurvey
+from bayes_irl.spaces.basis.trouble import log_trouble
+from bayes_irl.spaces.survey import StateList
+
+if TYPE_CHECKING:
+    from bayes_irl.model.numpyro_model import Inputs
+
+SHOWN_STATES = 200
+WATCHED_STRIDE = 10
+# The values that are worked out at a time.
+PIECE_VALUES = 4_000_000
+# Fewer choices of an action barely bound how costly it is.
+FEW_CHOICES = 10
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BasisFit(Fit):
+    # Each fold learns its own basis and dynamics, which costs as much as the fit did.
+    affordable_folds = 2
+    result: ContinuousDraws
+    shown: np.ndarray  # (n, d): the states to read it at when none are given
+    whole_columns: Sequence[int] = ()  # the state columns that hold only whole numbers
+    log_trouble: Sequence[str] = ()
+    # Only a loaded fit sets the rest. Its functions may answer at `default_states` alone.
+    lacks_functions: bool = False
+    lacks_correlations: bool = False  # of the coefficients' prior
+    # Its coefficients, and then `on_basis`. To find it again takes every function at every row.
+    saved_least_squares: Sequence[np.ndarray] | None = None
+
+    fit_policy = staticmethod(basis_two_step.fit_policy)
+    shape_reward = staticmethod(basis_two_step.shape_reward)
+
+    @classmethod
+    def run(cls, model: Model, settings: Settings, given: Chains | None = None) -> Self:
+        mdp = cast(ContinuousMDP, model.task.space)
+        log = ContinuousLog.of(cast(Demonstrations, model.task.likelihood.demos), mdp)
+        result = run_basis(model, log, settings, given)
+        return cls(
+            model=model,
+            settings=settings,
+            result=result,
+            shown=np.unique(log.choices.thinned(SHOWN_STATES).states, axis=0),
+            whole_columns=np.flatnonzero((log.choices.states % 1 == 0).all(axis=0)).tolist(),
+            log_trouble=log_trouble(log, mdp, result.basis),
+        )
+
+    @classmethod
+    def numpyro_inputs(cls, model: Model) -> Inputs:
+        return basis_model_inputs(model)
+
+    @cached_property
+    def survey(self) -> BasisSurvey:
+        mdp, demos = cast(ContinuousMDP, self.space), cast(Demonstrations, self.demos)
+        rows = KEPT_ROWS if self.lacks_functions else CHECKED_ROWS
+        return BasisSurvey(mdp, demos, self.result.basis, self.shown, self.whole_columns, rows)
+
+    def rebound(self, model: Model) -> Self:
+        """With another `model`'s functions, wherever its own are held."""
+        result, own = self.result, cast(ContinuousMDP, model.task.space).basis
+        plain = replace(result.mle.basis, extra=own) if callable(own) else result.mle.basis
+        basis = replace(result.basis, extra=plain.extra, features=column_function(model))
+        result = replace(result, basis=basis, mle=replace(result.mle, basis=plain))
+        return replace(self, model=model, result=result)
+
+    def default_states(self) -> tuple[np.ndarray, np.ndarray]:
+        """Every state that summaries, draws, plots, checks and the report read unasked.
+
+        First come the logged ones, and then the plots' grids, where a function may be undefined.
+        """
+        return self.survey.default_states()
+
+    @property
+    def rows(self) -> dict[str, pd.Index]:
+        rows = super().rows
+        return rows | {"least_squares_coefficients": rows["coefficients"]}
+
+    def band(self, name: str, prob: float = 0.9, states: StateList | None = None) -> Marginals:
+        parts = (_marginals(values, prob) for values in self._in_pieces(name, states))
+        means, sds, ends = zip(*parts, strict=True)
+        return Marginals(np.concatenate(means), np.concatenate(sds), np.concatenate(ends, axis=1))
+
+    def draws(self, name: str, states: StateList | None = None) -> np.ndarray:
+        if name not in self.rows:
+            size = 2 * self.settings.n_draws * (states or self.survey.at()).available.size
+            remedy = "Use `summary`, or fewer `states`."
+            require_memory(size, "Holding every draw at these states", remedy)
+        return np.concatenate(list(self._in_pieces(name, states)))
+
+    def pieces(self, states: StateList) -> list[StateList]:
+        size = 1 + PIECE_VALUES // (self.settings.n_draws * self.space.n_actions)
+        return [
+            states.take(slice(start, start + size)) for start in range(0, len(states.keys), size)
+        ]
+
+    def scan_policies(self, states: StateList, visit: Callable[[np.ndarray], None]) -> Marginals:
+        kept = thin(self.settings.n_draws, FEW_DRAWS)
+        policy = np.concatenate([each[..., kept] for each in self._in_pieces("policy", states)])
+        for batch in np.array_split(policy, 1 + policy.size // PIECE_VALUES, axis=2):
+            visit(batch)
+        return _marginals(policy, 0.9)
+
+    def mean_policy(self, states: StateList, rough: bool = False) -> np.ndarray:
+        return np.vstack([each.mean(axis=2) for each in self._in_pieces("policy", states)])
+
+    def floor(self, states: StateList) -> np.ndarray:
+        return np.vstack([each.std(axis=2) for each in self._in_pieces("floor", states)])
+
+    @property
+    def mode(self) -> np.ndarray:
+        return self.model.temperature * self._part("coefficients", self.result.mode)
+
+    def pair_sum(self, name: str, states: StateList, weights: np.ndarray, prob: float) -> Interval:
+        return Interval.of_draws(self._summed(name, states, weights), prob)
+
+    def sum_floor(self, states: StateList, weights: np.ndarray) -> float:
+        return float(self._summed("floor", states, weights).std(ddof=1))
+
+    def mle(self, states: StateList) -> np.ndarray:
+        return self.result.mle.probabilities(states.keys) * states.available
+
+    @property
+    def mle_policy(self) -> ContinuousPolicy:
+        survey = self.survey
+        return ContinuousPolicy(
+            self.result.mle, survey.demos, survey.log.columns, self.space.actions
+        )
+
+    @cached_property
+    def least_squares(self) -> ContinuousReward:
+        policy, mdp = self.mle_policy, self.survey.space
+        if self.saved_least_squares is None:
+            functions = column_function(self.model), weight_function(self.model)
+            reward, potential, joined = basis_two_step.shaped(policy, mdp, *functions, 0.0)
+            coefficients = self._part("coefficients", joined)
+        else:
+            coefficients, reward, potential = self.saved_least_squares
+        labels = self.feature_names, mdp, policy.columns
+        return ContinuousReward(coefficients, *labels, policy.softmax.basis, reward, potential)
+
+    @property
+    def converged(self) -> bool:
+        return self.result.converged
+
+    @property
+    def statistics(self) -> dict[str, np.ndarray]:
+        return self.result.statistics
+
+    def watched_rewards(self) -> np.ndarray:
+        states = self.survey.at().take(slice(None, None, WATCHED_STRIDE))
+        return np.concatenate(self.draws("reward", states))
+
+    @property
+    def identification(self) -> Identification:
+        result = self.result
+        unidentified, share, distance = (
+            self._part("coefficients", each)
+            for each in (result.unidentified, result.prior_share, result.prior_distance)
+        )
+        weak, neither = (share > MOSTLY_PRIOR) & ~unidentified, np.zeros(len(share), bool)
+        return Identification(unidentified, weak, neither, neither, distance)
+
+    def verdict(self, weights: np.ndarray) -> Verdict:
+        if self.lacks_correlations and np.count_nonzero(weights) > 1:
+            note = "A saved file lacks the prior's correlations. Fit again for a verdict."
+            return Verdict("unknown", note)
+        # The contrast's variance, split over combinations that prior and posterior both keep apart.
+        kept, directions = self._kept_variance
+        parts = kept * (weights @ directions) ** 2
+        if parts[kept > MOSTLY_PRIOR].sum() > MOSTLY_PRIOR * parts.sum():
+            note = "Its band comes mostly from what the data say less about than the prior."
+            return Verdict("prior", note)
+        return findings.ONE_SIDED if weights[self._never_varied].any() else findings.PINNED
+
+    def trouble(self) -> list[str]:
+        found = list(self.log_trouble)
+        if self.result.blind_within_noise and self.identification.unidentified.any():
+            found.append(
+                "A feature may only seem to change no choice, since its effect is within the noise "
+                "of the learnt dynamics. If the actions do influence it, keep it: a longer log or "
+                "a `simulator` may identify it."
+            )
+        if (rare := self.survey.action_counts < FEW_CHOICES).any():
+            found.append(
+                f"The log holds fewer than {FEW_CHOICES} choices of "
+                f"{listing(self.space.actions[rare])}, which barely bounds how costly that is. The "
+                "prior shapes the bands, and the closed form's are rough."
+            )
+        if not self.converged:
+            found.append(
+                "The fit did not converge, so its means and bands may be wrong. That happens when "
+                "the choices are all but deterministic, or the features alone cannot explain them. "
+                "Keep the default residual, or use narrower priors."
+            )
+        return found
+
+    def _in_pieces(self, name: str, states: StateList | None) -> Iterator[np.ndarray]:
+        """The draws of a quantity or of the "floor", at each of the `pieces` in turn."""
+        result, unit = self.result, 1.0 if name == "policy" else self.model.temperature
+        if name == "residual_scale":
+            yield unit * result.residual_scale.T
+        elif name == "least_squares_coefficients":
+            yield unit * self._part("coefficients", result.least_squares_coefficients.T)
+        elif name in self.rows:
+            yield unit * self._part(name, result.coefficients.T)
+        else:
+            columns = column_function(self.model)
+            for piece in self.pieces(states or self.survey.at()):
+                values = unit * result.values(name, piece.keys, columns(piece.keys))
+                values[~piece.live] = 0.0
+                yield values
+
+    def _summed(self, name: str, states: StateList, weights: np.ndarray) -> np.ndarray:
+        total, start = np.zeros(1), 0
+        for values in self._in_pieces(name, states):
+            total = total + np.tensordot(weights[start : start + len(values)], values, 2)
+            start += len(values)
+        return total
+
+    @cached_property
+    def _kept_variance(self) -> tuple[np.ndarray, np.ndarray]:
+        """The share of the prior's variance that each direction keeps, and those directions."""
+        root = self.model.coefficients.prior.covariance_root()
+        white = np.linalg.solve(root, self._part("coefficients", self.result.coefficients.T))
+        kept, directions = np.linalg.eigh(np.atleast_2d(np.cov(white)))
+        return kept, root @ directions
+
+    @cached_property
+    def _never_varied(self) -> np.ndarray:
+        """(K,) the features that only an action which was never chosen would have changed."""
+        values = self.survey.columns(self.model.coefficients.features, self.survey.at())
+        chosen = values[:, self.survey.action_counts > 0]
+        return (np.ptp(chosen, axis=(0, 1)) == 0) & (np.ptp(values, axis=(0, 1)) > 0)
+
+
+def _marginals(values: np.ndarray, prob: float) -> Marginals:
+    ends = np.quantile(values, findings.band_levels(prob), axis=-1)
+    return Marginals(values.mean(axis=-1), values.std(axis=-1), ends)

@@ -1,0 +1,49 @@
+"""Plain answers that a `Fit` gives about its coefficients and contrasts."""
+
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+
+# A posterior that keeps this share of the prior's variance is mostly the prior.
+MOSTLY_PRIOR = 0.5
+
+
+class Identification(NamedTuple):
+    """Arrays (K,) over the features. All but the last are masks."""
+
+    unidentified: np.ndarray
+    weak: np.ndarray
+    unbounded_below: np.ndarray
+    unbounded_above: np.ndarray
+    distance: np.ndarray  # from the prior's mean to the posterior's, in prior standard deviations
+
+
+class Verdict(NamedTuple):
+    identified_by: str  # "data" or "prior", or "unknown" where a saved file does not tell
+    note: str
+
+
+PINNED = Verdict("data", "The choices pin it down, given these features.")
+ONE_SIDED = Verdict("prior", "The data bound it on one side at most.")
+
+
+class Interval(NamedTuple):
+    """One number's posterior, with the ends of a central band."""
+
+    mean: float
+    sd: float
+    lower: float
+    upper: float
+    probability_positive: float
+
+    @classmethod
+    def of_draws(
+        cls, values: np.ndarray, prob: float, method: Literal["linear", "weibull"] = "linear"
+    ) -> Self:
+        ends = np.quantile(values, band_levels(prob), method=method)
+        return cls(*map(float, [values.mean(), values.std(ddof=1), *ends, np.mean(values > 0)]))
+
+
+def band_levels(prob: float) -> np.ndarray:
+    """The quantiles at the ends of a central band."""
+    return np.array([1 - prob, 1 + prob]) / 2

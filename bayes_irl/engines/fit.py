@@ -1,0 +1,295 @@
+"""What an engine returns, and the one thing that results may ask."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from bayes_irl.data.argument_types import FeatureSet, Values
+from bayes_irl.data.demonstrations import Demonstrations
+from bayes_irl.engines.estimates import (
+    ContinuousPolicy,
+    ContinuousReward,
+    LeastSquaresReward,
+    Policy,
+)
+from bayes_irl.engines.findings import Identification, Interval, Verdict
+from bayes_irl.engines.settings import Settings
+from bayes_irl.engines.sites import Chains
+from bayes_irl.engines.tabular_worlds import DrawnRewards
+from bayes_irl.errors import InputError
+from bayes_irl.linalg.quantiles import Marginals
+from bayes_irl.model.model import QUANTITIES, Model
+from bayes_irl.model.terms.term import ColumnTerm
+from bayes_irl.spaces.space import Space
+from bayes_irl.spaces.survey import StateList, Survey
+
+if TYPE_CHECKING:
+    from bayes_irl.model.numpyro_model import Inputs
+
+# Enough for a mean over the draws, though not for the ends of a band.
+FEW_DRAWS = 200
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Fit(ABC):
+    """A `model`'s posterior, as an engine found it under some `settings`.
+
+    Answers are in the reward's units, with any draws on the last axis, one chain after another.
+    A quantity over states is read at a `StateList` from the `survey`, and is 0 at unavailable
+    pairs. "coefficients" always means the features' own. A further term goes by its name.
+
+    The methods that are not abstract have defaults for a fit that lacks the ability.
+    """
+
+    # As many folds as a report can wait for.
+    affordable_folds: ClassVar[int]
+    model: Model
+    settings: Settings
+    # Sentences, for a loaded fit that lacks its priors or the user's functions.
+    why_no_refit: str | None = None
+
+    # Making one.
+
+    @classmethod
+    @abstractmethod
+    def run(cls, model: Model, settings: Settings, given: Chains | None = None) -> Self:
+        """`given` draws of the model's sites take the place of NUTS's."""
+
+    @classmethod
+    @abstractmethod
+    def numpyro_inputs(cls, model: Model) -> Inputs:
+        """What `reward_model` takes, for a user's own inference."""
+
+    @staticmethod
+    @abstractmethod
+    def fit_policy(
+        demos: Demonstrations,
+        space: Space,
+        features: FeatureSet | None,
+        penalty: float,
+        floor: float,
+    ) -> Policy | ContinuousPolicy:
+        """Algorithm 1's first step."""
+
+    @staticmethod
+    @abstractmethod
+    def shape_reward(
+        policy: object,
+        space: Space,
+        features: FeatureSet | None,
+        weights: Values | Callable | None,
+        ridge: float,
+        /,
+    ) -> LeastSquaresReward | ContinuousReward:
+        """Algorithm 1's second step."""
+
+    def refit(self, model: Model, draws: int | None = None) -> Self:
+        """Another model's closed form, from the same seed and by default with as many draws."""
+        self.require_refit()
+        return self.run(model, replace(self._closed_form_settings(draws), progress=False))
+
+    def require_refit(self) -> None:
+        if self.why_no_refit:
+            raise InputError(f"This needs a new fit. {self.why_no_refit}")
+
+    def closed_form(self) -> Self:
+        """The fit itself, or the closed form of the model that NUTS sampled."""
+        return self.refit(self.model) if self.statistics else self
+
+    def settle(self) -> None:  # noqa: B027
+        """Work out whatever the default summaries take from random draws, to save it."""
+
+    def thinned(self) -> Self:
+        """The same posterior with `FEW_DRAWS`, where that saves time."""
+        return self
+
+    # What it is about.
+
+    @property
+    def space(self) -> Space:
+        return self.model.task.space
+
+    @property
+    def demos(self) -> Demonstrations | None:
+        return self.model.task.likelihood.demos
+
+    @property
+    def feature_names(self) -> pd.Index:
+        return self.model.coefficients.features.names
+
+    @property
+    @abstractmethod
+    def survey(self) -> Survey: ...
+
+    @cached_property
+    def effects(self) -> dict[str, ColumnTerm]:
+        """The user's further terms."""
+        return {term.name: term for term in self.model.terms[1:] if isinstance(term, ColumnTerm)}
+
+    @property
+    def rows(self) -> dict[str, pd.Index]:
+        """The labels of each quantity that is not over states, named for its dimension."""
+        scales = pd.Index([scale.name for scale in self.model.scales], name="term")
+        rows = {"coefficients": self.feature_names.rename("feature"), "residual_scale": scales}
+        for name, term in self.effects.items():
+            rows[name] = term.features.names.rename(f"{name}_column")
+        return rows
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Every quantity."""
+        return tuple(dict.fromkeys([*QUANTITIES, *self.rows]))
+
+    # The posterior.
+
+    @abstractmethod
+    def band(self, name: str, prob: float = 0.9, states: StateList | None = None) -> Marginals:
+        """The mean, the sd, and as `quantiles` the ends of the central band. None: the default."""
+
+    @abstractmethod
+    def draws(self, name: str, states: StateList | None = None) -> np.ndarray:
+        """All of them at once."""
+
+    @abstractmethod
+    def pieces(self, states: StateList) -> list[StateList]:
+        """The `states`, in runs at which all the draws of a NUTS fit can be held."""
+
+    @abstractmethod
+    def scan_policies(self, states: StateList, visit: Callable[[np.ndarray], None]) -> Marginals:
+        """The policy's 90% band from enough draws for a check. `visit` gets each batch of them."""
+
+    @abstractmethod
+    def mean_policy(self, states: StateList, rough: bool = False) -> np.ndarray:
+        """(n, A). A `rough` one may take a short cut that is good enough for a fold's score."""
+
+    @abstractmethod
+    def floor(self, states: StateList) -> np.ndarray:
+        """The reward's sd (n, A) if the policy were known. It is estimated apart from the band."""
+
+    @property
+    @abstractmethod
+    def mode(self) -> np.ndarray:
+        """The closed form's, of the coefficients."""
+
+    def coefficient_draws(self) -> np.ndarray:
+        """(K, any number) for a function of the coefficients: more, where they are cheap."""
+        return self.draws("coefficients")
+
+    def coefficient_sum(self, weights: np.ndarray, prob: float) -> Interval:
+        return Interval.of_draws(weights @ self.coefficient_draws(), prob)
+
+    @abstractmethod
+    def pair_sum(self, name: str, states: StateList, weights: np.ndarray, prob: float) -> Interval:
+        """Of the "reward" or the "policy", under the survey's `pair_weights`."""
+
+    @abstractmethod
+    def sum_floor(self, states: StateList, weights: np.ndarray) -> float:
+        """As `floor`, for such a sum of rewards."""
+
+    # Point estimates.
+
+    @abstractmethod
+    def mle(self, states: StateList) -> np.ndarray:
+        """The penalised maximum-likelihood policy (n, A)."""
+
+    @property
+    @abstractmethod
+    def mle_policy(self) -> np.ndarray | ContinuousPolicy:
+        """The same, as the user gets it."""
+
+    @property
+    @abstractmethod
+    def least_squares(self) -> LeastSquaresReward | ContinuousReward:
+        """Algorithm 1 applied to it."""
+
+    def sound_least_squares(self) -> np.ndarray | None:
+        """Its coefficients, if they are quick to find and rest on enough data to show unasked."""
+        return None
+
+    # How far to trust it.
+
+    @property
+    @abstractmethod
+    def converged(self) -> bool:
+        """Whether the closed form did."""
+
+    @property
+    @abstractmethod
+    def statistics(self) -> dict[str, np.ndarray]:
+        """NUTS's, each (chains, draws). The closed form has none."""
+
+    @abstractmethod
+    def watched_rewards(self) -> np.ndarray:
+        """NUTS's draws (pairs, draws) at an even sample: enough to see chains that sit apart."""
+
+    @property
+    @abstractmethod
+    def identification(self) -> Identification: ...
+
+    @abstractmethod
+    def verdict(self, weights: np.ndarray) -> Verdict:
+        """Whether the data or the prior set a weighted sum of the coefficients."""
+
+    @abstractmethod
+    def trouble(self) -> list[str]:
+        """What only this kind of fit can know to be wrong, in plain sentences."""
+
+    def fold_notes(self) -> list[str]:
+        """What a refit to part of the log still takes from the whole."""
+        return []
+
+    # What needs listed states.
+
+    def logit_slopes(self, policy: np.ndarray) -> np.ndarray | None:
+        """The log policy's derivatives (n, A, K) in the coefficients, at the default states."""
+        return None
+
+    def why_no_evidence(self, model: Model) -> str | None:
+        """What keeps the evidence of a fit of `model` from being computed, as a clause."""
+        return "it needs a finite MDP, and these states are continuous"
+
+    def log_evidence(self) -> float:
+        raise _needs_listed_states("The evidence")
+
+    def residual_gain(self) -> float:
+        """The log evidence at the learnt residual's median scales, less the features' alone."""
+        raise _needs_listed_states("The evidence")
+
+    def log_policies(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Batches (n, A, draws) at the default states, each after its positions among the draws."""
+        raise _needs_listed_states("A draw of each choice")
+
+    def prior_draws(self, count: int, seed: int) -> dict[str, np.ndarray]:
+        """Draws of each quantity that has a prior."""
+        raise _needs_listed_states("A draw from the prior")
+
+    def rewards(self) -> DrawnRewards:
+        """Whole rewards, under which other policies and problems can be solved."""
+        raise _needs_listed_states("Solving for another policy or problem")
+
+    # For the kinds of fit.
+
+    def _closed_form_settings(self, draws: int | None = None) -> Settings:
+        return replace(
+            self.settings, method="closed_form", chains=1, draws=draws or self.settings.draws
+        )
+
+    def _part(self, name: str, joined: np.ndarray) -> np.ndarray:
+        """One column term's rows of values (K, ...) for all of them. One of scale 0 has zeros."""
+        if name in (places := self.model.places):
+            return joined[places[name]]
+        return np.zeros((len(self.effects[name]), *joined.shape[1:]))
+
+
+def _needs_listed_states(what: str) -> InputError:
+    return InputError(
+        f"{what} needs a finite MDP: it is not available for continuous states. Compare fits with "
+        "`cross_validate`, work from `draws_at`, or fit binned states (`bins`) with `MDP.estimate`."
+    )

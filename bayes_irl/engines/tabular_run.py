@@ -1,0 +1,116 @@
+"""Either engine, on a model over listed states."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayes_irl.engines.closed_form.tabular.approximate import fit_closed_form
+from bayes_irl.engines.closed_form.tabular.mixture import Mixture
+from bayes_irl.engines.closed_form.tabular.model import Draws, TabularModel
+from bayes_irl.engines.nuts.samples import Result, Samples
+from bayes_irl.engines.recent import remembered
+from bayes_irl.engines.settings import Settings
+from bayes_irl.engines.sites import Chains
+from bayes_irl.errors import InputError
+from bayes_irl.memory import require_memory
+from bayes_irl.model.model import Model
+from bayes_irl.progress import progress_bar
+from bayes_irl.spaces.tabular.bellman import solve_bellman
+
+if TYPE_CHECKING:
+    from bayes_irl.model.numpyro_model import Inputs
+
+MOST_FEATURES = 2_000
+
+
+def run_tabular(source: Model, settings: Settings, given: Chains | None = None) -> Result:
+    """`given` draws of the model's sites take the place of NUTS's."""
+    model = TabularModel.of(source)
+    _check_room(model, settings)
+    with progress_bar("Fitting", None, "rounds", settings.progress) as bar:
+        mixture = fit_closed_form(model, settings.draws, settings.seed, bar.update)
+    if settings.method == "closed_form":
+        return mixture
+    if given is not None:
+        return Samples.of(mixture, given, settings.chains, restored=True)
+
+    import jax
+
+    from bayes_irl.engines.nuts.inputs import tabular_inputs
+    from bayes_irl.engines.nuts.sampler import sample_nuts
+    from bayes_irl.engines.nuts.sparse_setup import sparse_whitening
+
+    with jax.enable_x64(True):
+        inputs = tabular_inputs(mixture.model, mixture, restored=False)
+        chains = sample_nuts(inputs, sparse_whitening(mixture, inputs), settings)
+    return Samples.of(mixture, chains, settings.chains, restored=False)
+
+
+def tabular_model_inputs(source: Model) -> Inputs:
+    """What `reward_model` takes, for a user's own inference."""
+    from bayes_irl.engines.nuts.inputs import tabular_inputs
+
+    model = TabularModel.of(source)
+    closed_form = None if model.uncertainty is None else _sketch(source)
+    return tabular_inputs(model, closed_form, restored=True)
+
+
+@remembered
+def _sketch(source: Model) -> Mixture:
+    """The closed form's Gaussians, with no use for its draws."""
+    return fit_closed_form(TabularModel.of(source), draws=0, seed=0)
+
+
+def draw_prior(model: TabularModel, draws: int, seed: int, progress: bool) -> Draws:
+    """Rewards from the NumPyro model's terms, and the behaviour that each would cause.
+
+    The prior on the potential must be too wide to matter. SciPy solves each reward, since it copes
+    with the extreme ones that a weak prior draws.
+    """
+    import jax
+    from numpyro.handlers import seed as seeded
+    from numpyro.handlers import trace
+
+    from bayes_irl.engines.nuts.inputs import tabular_terms
+
+    def draw(key: jax.Array) -> tuple[jax.Array, ...]:
+        with trace() as sites, seeded(rng_seed=key):
+            coefficients, explained, residual = terms.sample(None)
+            return coefficients, sites["residual_scale"]["value"], explained + residual.sample()
+
+    with jax.enable_x64(True):
+        terms, keys = tabular_terms(model), jax.random.split(jax.random.key(seed), draws)
+        drawn = map(np.asarray, jax.jit(jax.vmap(draw, out_axes=-1))(keys))
+    coefficients, scales, reward = (each / model.source.temperature for each in drawn)
+    reward *= model.process.available[..., None]
+    log_policy, potential = np.empty(reward.shape), np.empty((len(reward), draws))
+    with progress_bar("Drawing", draws, "draws", progress) as bar:
+        for index in range(draws):
+            solution = solve_bellman(model.process, reward[..., index])
+            log_policy[..., index], potential[:, index] = solution.log_policy, solution.value
+            bar.update()
+    return Draws(coefficients, scales, reward, log_policy, potential)
+
+
+def _check_room(model: TabularModel, settings: Settings) -> None:
+    pairs, states, features = model.counts.size, model.process.n_states, model.n_features
+    if features > MOST_FEATURES:
+        raise InputError(
+            f"There are {features:,} features, past the limit of {MOST_FEATURES:,}. Use fewer: the "
+            "residual already gives each state and each pair a term of its own."
+        )
+    require_memory(pairs * (400 + 13 * features), "This fit", "Use fewer states or `features`.")
+    require_memory(4 * settings.draws * (features + 4), "This fit", "Lower `draws`.")
+    if settings.method != "nuts":
+        return
+    if model.known_log_policy is not None and model.features_only:
+        raise InputError(
+            "A known policy with no residual leaves nothing to sample. Use the closed form."
+        )
+    require_memory(
+        settings.n_draws * (3 * pairs + states) + 4 * states**2 * (not model.features_only),
+        "NUTS, which keeps every draw,",
+        'Lower `draws` or `chains`, or use `method="closed_form"`.',
+    )

@@ -1,0 +1,110 @@
+"""The model in NumPyro, in the reward's own units. Every NUTS run and prior draw goes through it.
+
+Its inputs are pytrees, so new data of one shape need no new compilation.
+"""
+
+from typing import NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpyro
+from jax.typing import ArrayLike
+from numpyro import distributions as dist
+
+from bayes_irl.model.likelihoods import Multinomial
+from bayes_irl.model.numpyro_terms import Loading, TermInputs, standard_normal
+from bayes_irl.spaces.tabular.jax_bellman import Operator
+
+
+class JaxSpace(Protocol):
+    """A space at temperature 1. It holds a potential as `coordinates` of its own choosing."""
+
+    def solve(self, reward: jax.Array, start: jax.Array | None) -> jax.Array:
+        """The coordinates of the soft value, perhaps from a guess at them."""
+
+    def log_policy(self, reward: jax.Array, coordinates: jax.Array) -> jax.Array:
+        """(n, A) at the states that the likelihood reads."""
+
+    def potential(self, coordinates: jax.Array) -> jax.Array:
+        """The values that the potential's prior describes."""
+
+    def record(
+        self, reward: jax.Array, error: jax.Array, coordinates: jax.Array, temperature: float
+    ) -> dict[str, jax.Array]:
+        """What a draw keeps. Here alone, rewards are in their own units."""
+
+
+class TaskInputs(NamedTuple):
+    space: JaxSpace
+    likelihood: Multinomial
+    # What errors in estimated dynamics amount to. They act like a reward, but are none.
+    error: Loading | None = None
+    # Holding that error's variance fixed leaves this out of the gradient in the coordinates.
+    error_gradient: ArrayLike = 0.0
+    # By site: what centring the features took from it, for each coefficient.
+    constants: dict[str, ArrayLike] | None = None
+
+
+class KnownLogPolicy(NamedTuple):
+    """A policy (S, A) that is given exactly, so that the potential decides the reward."""
+
+    values: ArrayLike
+    operator: Operator
+
+
+class Inputs(NamedTuple):
+    terms: TermInputs
+    tasks: tuple[TaskInputs, ...]
+    potential_prior: dist.Distribution
+    temperature: float
+    known: KnownLogPolicy | None = None
+
+
+def reward_model(
+    inputs: Inputs, coefficients: ArrayLike | None = None, start: jax.Array | None = None
+) -> None:
+    """The four lines of `docs/method.md`. `start` is a guess at the potential, to save time.
+
+    θ                      ~ Gaussian
+    f                      ~ Gaussian
+    ε = λ log π + Bf − Ψθ  ~ Gaussian(0, D)     the soft Bellman residual
+    action | state         ~ π
+    """
+    temperature, known = inputs.temperature, inputs.known
+    coefficients, explained, residual = inputs.terms.sample(coefficients)
+    reward = explained if known else explained + residual.sample()
+
+    for number, task in enumerate(inputs.tasks):
+        space, own = task.space, f"task_{number}/" if number else ""
+        error = jnp.zeros_like(explained)
+        if known:
+            # Given π, draw f. The residual follows from it, and gets its Gaussian density.
+            coordinates = _free_potential(known.operator)
+            reward = temperature * (known.values + known.operator.shape(coordinates))
+            misfit = residual.log_prob(reward - explained, task.error, known.operator, temperature)
+            numpyro.factor("residuals", misfit)
+        else:
+            # Given ε, the soft Bellman equation has one solution for π and f.
+            if task.error is not None:
+                error += task.error(standard_normal(f"{own}dynamics_noise", task.error.shape))
+            acting = (reward + error) / temperature
+            coordinates = space.solve(acting, start)
+            log_policy = space.log_policy(acting, coordinates)
+            numpyro.factor(f"{own}choices", task.likelihood.log_prob(log_policy))
+
+        potential = temperature * space.potential(coordinates)
+        numpyro.factor(f"{own}potential_prior", inputs.potential_prior.log_prob(potential).sum())
+        if task.error is not None:
+            numpyro.factor(f"{own}dynamics", jnp.sum(task.error_gradient * coordinates))
+        for site, value in space.record(reward, error, coordinates, temperature).items():
+            if task.constants and site in task.constants:
+                value += jnp.dot(task.constants[site], coefficients)
+            numpyro.deterministic(own + site, value)
+
+
+def _free_potential(operator: Operator) -> jax.Array:
+    flat = dist.ImproperUniform(dist.constraints.real, (), operator.live.shape)
+    coordinates = numpyro.sample("coordinates", flat)
+    # A terminal state has no potential, and this keeps its unused coordinate in place.
+    numpyro.factor("unused", -0.5 * jnp.sum(~operator.live * coordinates**2))
+    return coordinates

@@ -1,0 +1,1 @@
+"""The additive parts of the reward, a file for each kind."""

@@ -1,0 +1,69 @@
+"""The log's choices, simulated again from each posterior draw."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.special import entr
+
+from bayes_irl.engines.fit import Fit
+from bayes_irl.linalg.quantiles import Marginals
+from bayes_irl.results.score_tests import LEAST_VARIANCE
+from bayes_irl.spaces.survey import ChoiceRows
+
+# NumPy refuses probabilities whose sum round-off has taken past 1.
+ROUND_OFF = 1e-13
+
+
+class Replicated(NamedTuple):
+    """What one pass over the draws tells about the choices at n states in R regions."""
+
+    policy: Marginals  # (n, A), with a 90% band
+    information: np.ndarray  # (n,) what one more choice would tell about the reward, in nats
+    tail: float  # the share of simulated logs that fit their draw worse than the real one does
+    available: np.ndarray  # (R, A)
+    counts: np.ndarray  # (R, A)
+    chances: np.ndarray  # (R, A): the mean policy, over the region's choices
+
+
+def replicate(fit: Fit, sample: ChoiceRows, regions: np.ndarray) -> Replicated:
+    """Choices are simulated state by state, and counted over `regions` (n,)."""
+    counts, rng = sample.counts, np.random.default_rng([fit.settings.seed, 6])
+    member = sparse.csr_array((np.ones(len(regions)), (regions, np.arange(len(regions)))))
+    # Only whole choices can be simulated, and a sampled state stands for at least one.
+    whole = np.round(counts) if sample.states.counts is not None else np.ceil(counts)
+    seen = whole.any(axis=1)
+    visits, pool = whole[seen].sum(axis=1), member[np.unique(regions[seen])][:, seen]
+
+    def pooled(values: np.ndarray) -> np.ndarray:
+        """From (draws, seen states, A) to (draws, their regions, A)."""
+        flat = pool @ values.swapaxes(0, 1).reshape(len(visits), len(values) * counts.shape[1])
+        return flat.reshape(len(flat), len(values), counts.shape[1]).swapaxes(0, 1)
+
+    def visit(policy: np.ndarray) -> None:
+        entropy[:] += entr(policy).sum(axis=(1, 2))
+        by_state = np.moveaxis(policy[seen], -1, 0)
+        simulated = rng.multinomial(visits.astype(int), by_state / (1 + ROUND_OFF))
+        chances = pooled(by_state * visits[:, None]) / real.sum(axis=2, keepdims=True)
+        worse.extend(misfit(pooled(simulated), chances) >= misfit(real, chances))
+
+    real, entropy = pooled(whole[seen][None]), np.zeros(len(counts))
+    worse: list[bool] = []
+    band = fit.scan_policies(sample.states, visit)
+    information = np.maximum(entr(np.maximum(band.mean, 0)).sum(axis=1) - entropy / len(worse), 0)
+    shares = member * np.where(counts.any(axis=1), counts.sum(axis=1), 1)
+    mean = shares @ band.mean / shares.sum(axis=1)[:, None]
+    available = member @ sample.states.available > 0
+    return Replicated(band, information, float(np.mean(worse)), available, member @ counts, mean)
+
+
+def misfit(counts: np.ndarray, policy: np.ndarray) -> np.ndarray:
+    """A chi-squared statistic for each draw, from arrays (draws, states, actions).
+
+    How often a state is visited depends on what was chosen there, which biases the usual statistic
+    over many thinly visited states. Products of distinct choices' errors have mean 0 regardless.
+    """
+    visits = counts.sum(axis=2, keepdims=True)
+    expected = visits * policy
+    own = counts * (1 - 2 * policy) + expected * policy
+    return np.einsum("dsa,dsa->d", (counts - expected) ** 2 - own, 1 / (expected + LEAST_VARIANCE))

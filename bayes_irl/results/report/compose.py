@@ -1,0 +1,90 @@
+"""Which sections a report has, and in what order."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bayes_irl.data.argument_types import FilePath
+from bayes_irl.data.display import counted
+from bayes_irl.data.wording import quoted
+from bayes_irl.engines.fit import Fit
+from bayes_irl.results import pools
+from bayes_irl.results.checks import Checks
+from bayes_irl.results.files import checked_path
+from bayes_irl.results.printing import facts
+from bayes_irl.results.report import alternatives, coefficients, estimates, limits
+from bayes_irl.results.report.checks import checks_section
+from bayes_irl.results.report.page import Section, settings_section, write_page
+
+# Past this many pairs, the report economises on draws and refits so as not to outlast the fit.
+LARGE = 5_000
+
+
+def write_report(
+    path: FilePath, checks: Checks, trouble: list[str], title: str, more: Sequence[Section]
+) -> None:
+    """`more` sections go before the settings."""
+    checked_path(path)
+    fit, notes = checks.fit, []
+    large = fit.survey.at().available.size > LARGE
+    shown = fit.thinned() if large else fit
+    if shown is not fit:
+        notes.append(
+            f"To save time, the bands over states use {shown.settings.n_draws} draws, so their "
+            "ends may differ a little from those of the posterior's own summaries."
+        )
+    one_shot = fit.demos is not None and not fit.space.discount and checks.can_pool
+    is_table = one_shot and (pools.compares_items(fit.survey) or not checks.states_recur)
+    # The checks go first, since their pass over the draws also finds the policy's band.
+    checked = checks_section(checks, large)
+    # Rewards compare only within an occasion, and one choice there is no frequency.
+    learnt = (
+        [alternatives.shares(checks)]
+        if is_table
+        else [estimates.reward(shown), estimates.policy(shown)]
+    )
+    sections = [
+        coefficients.coefficients(fit),
+        *learnt,
+        estimates.residual(shown, checks),
+        *(coefficients.effects(fit, name) for name in fit.effects),
+        limits.identification(shown),
+        None if is_table and not checks.states_recur else limits.more_data(checks),
+        checked,
+        limits.diagnostics(fit, trouble),
+        *more,
+        settings_section(_settings(fit), notes),
+    ]
+    write_page(path, title, _subtitle(fit, is_table), [each for each in sections if each])
+
+
+def _subtitle(fit: Fit, is_table: bool) -> str:
+    demos, space, survey = fit.demos, fit.space, fit.survey
+    source = "a policy that is known exactly"
+    if demos is not None:
+        source = counted(demos.n_choices, "logged choice")
+        source += f" in {counted(demos.n_episodes, 'episode')}" if demos.n_episodes else ""
+    size, count = f"{survey.size()} and {counted(space.n_actions, 'action')}", len(survey.at().keys)
+    if pools.compares_items(survey):
+        items = counted(len(pools.alternatives(survey)[1]), "item")
+        size = f"{counted(count, 'pairing')} of {items}"
+    elif is_table:
+        size = f"{counted(count, 'occasion')} and {counted(space.n_actions, 'alternative')}"
+    future = f"a discount of {space.discount:.10g} on" if space.discount else "no thought for"
+    return (
+        f"Inferred from {source}, over {size}. The decision maker is taken to favour the "
+        f"actions that earn more, with {future} the future."
+    )
+
+
+def _settings(fit: Fit) -> dict[str, str]:
+    lines, term = facts(fit), fit.model.coefficients
+    # The printed form gives only the range of widths that differ.
+    is_own = term.is_gaussian and not (term.scales or fit.why_no_refit)
+    if is_own and " to " in term.prior.description and len(term) <= coefficients.MOST_ROWS:
+        both = fit.space.temperature * np.array([term.prior.mean, 1 / term.prior.root.diagonal()])
+        lines["Coefficient prior"] = "; ".join(
+            f"{quoted(name)} Normal({mean:.4g}, {sd:.4g})"
+            for name, mean, sd in zip(fit.feature_names, *both, strict=True)
+        )
+    return lines

@@ -1,0 +1,237 @@
+"""A space as results read it: at a list of states, along a line, over a plane, and by region."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayes_irl.data.argument_types import ArrayLike, Columns, Labels, NamedFeatures, States, Weights
+from bayes_irl.data.arguments import real_array
+from bayes_irl.data.demonstrations import Demonstrations
+from bayes_irl.data.labels import as_index, locate
+from bayes_irl.errors import InputError
+from bayes_irl.spaces.space import PairValues, Space
+
+# Of the largest weight: what is left of weights that cancel.
+CANCELLED = 1e-9
+# As many labels as an axis has room for.
+MOST_NAMED = 14
+
+
+class StateList(NamedTuple):
+    """Some n states. Only their own space and its `Fit` know what the `keys` mean."""
+
+    keys: np.ndarray
+    available: np.ndarray  # (n, A), all False at a terminal state
+    # (n, A) the logged choices. None without a log, and where a state's own tell next to nothing.
+    counts: np.ndarray | None = None
+
+    @property
+    def live(self) -> np.ndarray:
+        return self.available.any(axis=1)
+
+    def take(self, rows: np.ndarray | slice | list[int]) -> "StateList":
+        counts = None if self.counts is None else self.counts[rows]
+        return StateList(self.keys[rows], self.available[rows], counts)
+
+
+class ChoiceRows(NamedTuple):
+    """The rows of a log that hold a choice."""
+
+    states: StateList
+    pair: np.ndarray  # the state's position times the number of actions, plus the action's
+    weight: np.ndarray  # how many choices the row stands for
+    episode: np.ndarray
+    before: np.ndarray  # the action of the episode's step before, or -1
+
+    @property
+    def counts(self) -> np.ndarray:
+        pairs = self.states.available
+        return np.bincount(self.pair, self.weight, pairs.size).reshape(pairs.shape)
+
+
+class View(NamedTuple):
+    """The keywords with which a user asks for a plot. Each space takes only some."""
+
+    states: Labels | None = None
+    order: str = "auto"
+    along: Columns | None = None
+    at: Mapping | pd.Series | None = None
+    between: ArrayLike | None = None
+
+    def refuse(self, names: Sequence[str], remedy: str) -> None:
+        for name in names:
+            value, default = getattr(self, name), self._field_defaults[name]
+            if value is not None and (default is None or value != default):
+                raise InputError(f"`{name}` {remedy}")
+
+
+class Line(NamedTuple):
+    """States to draw bands along."""
+
+    states: StateList
+    title: str
+    places: np.ndarray | None  # on the axis, if the states are numbers
+    order: str  # "states", "mean", or "auto" for that of the mean if they are many
+    is_curve: bool = False  # whether there are further states between these
+    binned: tuple[np.ndarray, np.ndarray] | None = None  # places (b,) and the choices (b, A) there
+
+
+class Sheet(NamedTuple):
+    """Points on a map."""
+
+    points: np.ndarray  # (n, 2): across, and up
+    titles: list[str]
+    downward: bool = False
+
+
+class Tally(NamedTuple):
+    """The logged choices (n,) on a map, under labels, at n numbers or between n + 1 of them."""
+
+    visits: np.ndarray
+    where: Sheet | np.ndarray | pd.Index
+    title: str = "state"
+    unseen: int = 0  # how many states with a choice to make have none logged
+
+
+class Words(NamedTuple):
+    """How checks and reports speak of a space."""
+
+    state: str  # one of the default states
+    region: str  # what choices are counted over
+    mle: str  # the maximum-likelihood policy's name
+    about_mle: str
+    about_policy: str
+    about_residual: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Survey(ABC):
+    """A space, and any log of choices in it."""
+
+    words: ClassVar[Words]
+    space: Space
+    demos: Demonstrations | None
+
+    @abstractmethod
+    def at(self, given: States | Labels | None = None) -> StateList:
+        """The user's states, or else the default ones."""
+
+    @abstractmethod
+    def labels(self, states: StateList) -> pd.Index:
+        """As a table's index."""
+
+    @abstractmethod
+    def names(self, states: StateList) -> pd.Index:
+        """As they read in a sentence."""
+
+    @abstractmethod
+    def coordinates(self, states: StateList) -> dict[str, pd.Index]:
+        """For ArviZ: "state" itself, and any further labels on that dimension."""
+
+    @abstractmethod
+    def columns(self, features: NamedFeatures, states: StateList) -> np.ndarray:
+        """The features' values (n, A, K)."""
+
+    def mean_variance(self, weights: PairValues | None) -> float:
+        """The typical variance of a pair's noise at scale 1, under the residual's `weights`."""
+        return 1.0
+
+    @abstractmethod
+    def facts(self) -> dict[str, str]:
+        """The data and the problem, a line for each."""
+
+    @abstractmethod
+    def size(self) -> str:
+        """The states, as in "25 states"."""
+
+    @abstractmethod
+    def extent(self) -> tuple[str, pd.DataFrame | None]:
+        """What the log covers: sentences, and any table of the logged values."""
+
+    def state_key(self, state: object) -> object:
+        """The user's one state, as `pair_weights` would have it named."""
+        return state
+
+    @abstractmethod
+    def pair_weights(self, weights: Weights) -> tuple[StateList, np.ndarray]:
+        """The user's weights on pairs, as states and a table (n, A)."""
+
+    @abstractmethod
+    def is_shaped(self, table: np.ndarray) -> bool:
+        """Whether some shaping changes the sum of rewards under a table of `pair_weights`."""
+
+    @abstractmethod
+    def why_unseen(self, states: StateList) -> str | None:
+        """A sentence, if the log shows nothing of some of the `states`."""
+
+    def is_outside(self, states: StateList) -> np.ndarray:
+        """(n,) where a fit can only extrapolate."""
+        return np.zeros(len(states.keys), bool)
+
+    @property
+    @abstractmethod
+    def action_counts(self) -> np.ndarray:
+        """(A,) how often each was chosen."""
+
+    @abstractmethod
+    def choices(self, demos: Demonstrations) -> ChoiceRows:
+        """Any log, checked against the space."""
+
+    @abstractmethod
+    def sample(self) -> ChoiceRows:
+        """The survey's own log, or as much of it as a check needs."""
+
+    @abstractmethod
+    def regions(self, sample: ChoiceRows) -> tuple[np.ndarray, str]:
+        """The region (n,) that each state's choices are counted in, and all regions in words."""
+
+    @abstractmethod
+    def locate_region(self, members: StateList) -> str:
+        """Where a region is, as in "in state 3"."""
+
+    @abstractmethod
+    def line(self, view: View) -> Line: ...
+
+    def overview(self) -> tuple[list[View], str]:
+        """The lines that a report draws, and what its captions must add."""
+        return [View()], ""
+
+    @property
+    @abstractmethod
+    def has_plane(self) -> bool: ...
+
+    @abstractmethod
+    def plane(self, view: View) -> tuple[StateList, Sheet]: ...
+
+    @abstractmethod
+    def tallies(self, view: View) -> list[Tally]:
+        """How the log spreads over the states."""
+
+
+def positions(labels: Labels, known: pd.Index, kind: str) -> np.ndarray:
+    """Of one label, or of a list of them."""
+    if isinstance(labels, str | tuple) or not isinstance(labels, Iterable):
+        labels = [labels]
+    wanted = as_index(labels)
+    if not len(wanted):
+        raise InputError(f"`{kind}s` is empty. Name at least one {kind}.")
+    return locate(wanted, known, kind, f"`{kind}s`")
+
+
+def read_pairs(weights: object, actions: pd.Index) -> tuple[list[Hashable], np.ndarray, np.ndarray]:
+    """The states, the actions' positions and the numbers in {(state, action): number}."""
+    given = weights if isinstance(weights, Mapping) else {}
+    if not given or not all(isinstance(key, tuple) and len(key) == 2 for key in given):
+        raise InputError("`weights` must map pairs to numbers, as in {(state, action): 1}.")
+    chosen = locate(as_index([key[1] for key in given]), actions, "action", "weights")
+    return [key[0] for key in given], chosen, real_array(list(given.values()), "weights")
+
+
+def checked_weights(weights: np.ndarray, name: str) -> np.ndarray:
+    if not (np.isfinite(weights).all() and weights.any()):
+        raise InputError(f"`{name}` must be finite numbers that are not all 0.")
+    return weights

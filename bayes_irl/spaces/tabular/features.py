@@ -1,0 +1,111 @@
+"""Reward features, aligned with a problem's states and actions."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Protocol, cast
+
+import numpy as np
+import pandas as pd
+
+from bayes_irl.data.argument_types import Frame, Values
+from bayes_irl.data.features import Features, Indicator
+from bayes_irl.data.labels import as_index, distinct_labels, listing, show
+from bayes_irl.data.limits import check_size
+from bayes_irl.data.table import InputTable, header_key
+from bayes_irl.errors import InputError
+
+if TYPE_CHECKING:
+    from xarray import DataArray
+
+
+class PairLabels(Protocol):
+    """Labelled states and actions that a feature can be aligned with."""
+
+    states: pd.Index
+    available: np.ndarray
+    has_extra_end: bool
+
+    def pair_array(self, value: Values, name: str) -> np.ndarray: ...
+
+
+def align_features(given: object, mdp: PairLabels) -> Features:
+    """Features from None, a mapping of names to features, or a table with a column for each.
+
+    A table is keyed by state, by action or by both, in its index or in columns called `state`
+    (or as the parts of the state are) and `action`.
+    """
+    shape = mdp.available.shape
+    if isinstance(given, Features):
+        if given.values.shape != (*shape, len(given.names)):
+            raise InputError(
+                f"features has shape {given.values.shape}, which does not fit {mdp!r}."
+            )
+        return given
+    source = ""
+    features: Mapping
+    if "feature" in getattr(given, "dims", ()):
+        array = cast("DataArray", given)
+        features = {name: array.sel(feature=name) for name in array["feature"].to_numpy()}
+    elif isinstance(given, Frame):
+        table = InputTable(given, "features")
+        features, source = _keyed_columns(table, mdp), f"{table.source}: "
+    elif given is None or isinstance(given, Mapping):
+        features = {} if given is None else given
+    else:
+        raise InputError(
+            'features must map names to features, as in {"cost": array}, or be a table with a '
+            f"column for each feature, not {type(given).__name__}. Read a file with "
+            "`read_features(path)`."
+        )
+    plain = [str(name) if isinstance(name, Indicator) else name for name in features]
+    names = distinct_labels(plain, "features").to_flat_index()
+    check_size(mdp.available.size * len(names), "array entries", "features", "Use fewer features.")
+    values = np.empty((*shape, len(names)))
+    for position, (name, feature) in enumerate(features.items()):
+        values[:, :, position] = mdp.pair_array(feature, f"{source}feature {show(name)}")
+    return Features(names, values, _variables(list(features), values))
+
+
+def _variables(names: list[Hashable], values: np.ndarray) -> np.ndarray | None:
+    """Indicators come from `indicator_features`, or are exclusive flags called "variable=...".
+
+    A lone indicator is left out: any symmetric prior treats its two categories alike.
+    """
+    members: dict[Hashable, list[int]] = {}
+    for position, name in enumerate(names):
+        if isinstance(name, Indicator):
+            members.setdefault(name.variable, []).append(position)
+        elif isinstance(name, str) and "=" in name:
+            members.setdefault(name.partition("=")[0], []).append(position)
+    variable = np.full(len(names), -1)
+    for group in members.values():
+        flags = values[..., group]
+        made = isinstance(names[group[0]], Indicator)
+        if len(group) > 1 and (made or (np.isin(flags, (0, 1)).all() and flags.sum(2).max() <= 1)):
+            variable[group] = variable.max() + 1
+    return variable if (variable >= 0).any() else None
+
+
+def _keyed_columns(table: InputTable, mdp: PairLabels) -> dict[Hashable, pd.Series]:
+    names = list(mdp.states.names)
+    state = next((key for key in (names, ["state"]) if all(map(table.has, key))), [])
+    keys = [*state, *(["action"] if table.has("action") else [])]
+    index = table.frame.index
+    if keys:
+        columns = table.columns(keys, "features")
+        table.check_labels(columns)
+        index = as_index(pd.concat(columns, axis=1))
+    is_by_state = index.equals(mdp.states) or index.equals(mdp.states[: -mdp.has_extra_end])
+    if not keys and isinstance(index, pd.RangeIndex) and not is_by_state:
+        raise InputError(
+            f"{table.source} does not say which state each row is for. Call the key columns "
+            "'state' and 'action', or put them in the index with `set_index`. Its columns are "
+            f"{listing(table.frame.columns)}."
+        )
+    used = set(map(header_key, keys))
+    return {
+        name: pd.Series(table.numbers(table.column(name, "features"), blanks=True), index=index)
+        for name in table.frame.columns
+        if header_key(name) not in used
+    }

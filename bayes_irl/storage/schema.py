@@ -1,0 +1,143 @@
+"""What a file of the present format holds: each kind of record, and its keys.
+
+The tags and keys here are the format. They must not change unless `FORMAT_VERSION` rises and a
+migration is added. Where an attribute is not named as its key is, write `key=attribute`.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from bayes_irl.data.demonstrations import Demonstrations
+from bayes_irl.data.features import Features
+from bayes_irl.data.log import Log
+from bayes_irl.engines.basis_fit import BasisFit
+from bayes_irl.engines.closed_form.basis.draws import ContinuousDraws
+from bayes_irl.engines.closed_form.basis.policy import SoftmaxPolicy
+from bayes_irl.engines.closed_form.tabular.mixture import Component, Mixture
+from bayes_irl.engines.closed_form.tabular.model import Draws, TabularModel
+from bayes_irl.engines.closed_form.tabular.profile import Shape
+from bayes_irl.engines.closed_form.tabular.scales import ScalePosterior
+from bayes_irl.engines.nuts.samples import Samples
+from bayes_irl.engines.settings import Settings
+from bayes_irl.engines.tabular_fit import TabularFit
+from bayes_irl.linalg.quantiles import Marginals
+from bayes_irl.model.likelihoods import Choices, KnownPolicy
+from bayes_irl.model.model import Model, Task
+from bayes_irl.model.priors import GaussianPrior, Scale
+from bayes_irl.model.terms.coefficients import Coefficients
+from bayes_irl.model.terms.noise import PairNoise, StateNoise
+from bayes_irl.model.terms.term import ColumnTerm
+from bayes_irl.spaces.basis.columns import Basis
+from bayes_irl.spaces.basis.functions import Outside, PowerFeature
+from bayes_irl.spaces.basis.network import Network
+from bayes_irl.spaces.basis.resolution import TruncationError
+from bayes_irl.spaces.basis.space import ContinuousMDP, FeatureFunctions
+from bayes_irl.spaces.tabular.estimation import DynamicsUncertainty
+from bayes_irl.spaces.tabular.space import TabularSpace
+from bayes_irl.storage.labels import pack_label, unpack_label
+from bayes_irl.storage.stand_ins import AbsentSimulator, Remembered
+
+
+class Record(NamedTuple):
+    """`arguments` go to the constructor. `attributes` are set after it, if the file has them."""
+
+    kind: type
+    arguments: str
+    attributes: str = ""
+    build: Callable[..., object] | None = None  # takes the constructor's place
+    getters: Mapping[str, Callable[[Any], object]] = {}  # for what is not a plain attribute
+
+
+def _log(state_name: object, **arrays: Any) -> Log:
+    # Its source is a path on the user's machine, which has no place in a file that they share.
+    return Log(source="the saved log", state_name=unpack_label(state_name), **arrays)
+
+
+SCHEMA = {
+    # The model.
+    "model": Record(Model, "terms tasks potential_prior"),
+    "task": Record(Task, "space likelihood"),
+    "choices": Record(Choices, "demonstrations=demos"),
+    "known policy": Record(KnownPolicy, "log_policy"),
+    "coefficients": Record(Coefficients, "name scales features prior group is_gaussian"),
+    "column term": Record(ColumnTerm, "name scales features prior group"),
+    "state noise": Record(StateNoise, "name scales"),
+    "pair noise": Record(PairNoise, "name scales weights"),
+    "gaussian prior": Record(GaussianPrior, "mean root description"),
+    "scale": Record(Scale, "name fixed log_density description"),
+    # The data.
+    "demonstrations": Record(
+        Demonstrations, "log", build=Demonstrations.from_log, getters={"log": Demonstrations.to_log}
+    ),
+    "log": Record(
+        Log,
+        "states actions episodes state action next_state count episode step row ends_blank "
+        "terminated starts reduced_episodes state_name",
+        build=_log,
+        getters={"state_name": lambda log: pack_label(log.state_name)},
+    ),
+    "features": Record(Features, "names values variable"),
+    "feature functions": Record(
+        FeatureFunctions,
+        "names functions",
+        build=lambda names, functions: FeatureFunctions(zip(names, functions, strict=True)),
+        getters={"functions": lambda features: list(features.values())},
+    ),
+    "power feature": Record(PowerFeature, "factors column centre power part"),
+    "outside": Record(Outside, "below above"),
+    "function values": Record(Remembered, "states values"),
+    "simulated moves": Record(AbsentSimulator, "moves"),
+    # The spaces. The constructor would scale the rows to sum to 1 again, and move their last digit.
+    "mdp": Record(
+        TabularSpace,
+        "transitions discount temperature states actions terminal available",
+        "transitions coordinates uncertainty has_extra_end",
+        getters={"terminal": lambda space: space.is_terminal},
+    ),
+    "dynamics uncertainty": Record(DynamicsUncertainty, "totals elsewhere arrivals prior"),
+    "continuous mdp": Record(
+        ContinuousMDP, "actions discount temperature simulator terminal basis"
+    ),
+    "basis": Record(
+        Basis,
+        "centre scale knots spacing at_knots mixing extra extra_mixing feature_mixing stretch "
+        "reach extra_variance linear_range",
+    ),
+    "network": Record(Network, "scaler layers"),
+    # A fit over listed states.
+    "settings": Record(Settings, "method draws chains seed"),
+    "finite fit": Record(TabularFit, "model settings result bands", "floor=_floor"),
+    "band": Record(Marginals, "mean sd quantiles"),
+    "arrays": Record(TabularModel, "model=source centring spreads"),
+    "mixture": Record(
+        Mixture,
+        "arrays=model components weights scales shape mode information converged n_draws seed "
+        "spread_density consistent",
+        "assignments=_labels coefficient_draws scale_draws",
+    ),
+    "component": Record(
+        Component,
+        "scales policy dynamics_variance coefficients coefficient_root coordinates log_policy "
+        "score error_gradient reward spreads",
+    ),
+    "scale posterior": Record(ScalePosterior, "edges mass"),
+    "skew": Record(
+        Shape, "functionals directions paths open_ends complete open_span stretched stratified"
+    ),
+    "samples": Record(Samples, "approximation stored chains statistics"),
+    "draws": Record(Draws, "coefficients scales reward log_policy potential"),
+    # A fit over continuous states.
+    "continuous fit": Record(
+        BasisFit,
+        "model settings result shown whole_columns log_trouble why_no_refit lacks_correlations "
+        "least_squares=saved_least_squares",
+    ),
+    "continuous draws": Record(
+        ContinuousDraws,
+        "basis coefficients least_squares_coefficients residual_scale reward least_squares_reward "
+        "q extrapolation floor mode mle unidentified prior_distance prior_share converged chains "
+        "statistics truncation blind_within_noise",
+    ),
+    "softmax policy": Record(SoftmaxPolicy, "basis logits floor converged"),
+    "truncation error": Record(TruncationError, "variances frequencies amplitudes"),
+}

@@ -1,0 +1,33 @@
+site_name: bayes_irl
+strict: true
+use_directory_urls: false
+theme:
+  name: readthedocs
+  highlightjs: false
+extra_css: [site.css]
+exclude_docs: "*.py"
+validation:
+  links:
+    # The pages also link to the repository's models and notebooks. The tests follow those.
+    not_found: info
+nav:
+  - index.md
+  - Inputs: [data.md, problems.md, continuous.md, model-files.md, datasets.md]
+  - Fits: [fitting.md, checks.md, plots.md, report.md, saving.md]
+  - Decisions: [counterfactuals.md, improving.md, pro-rl.md]
+  - Background: [method.md, calibration.md, speed.md, architecture.md, dependencies.md]
+  - reference.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            extensions: [docs/fence_examples.py]
+            heading_level: 3
+            inherited_members: true
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_toc_entry: false
+            show_source: false
