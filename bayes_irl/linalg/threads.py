@@ -1,0 +1,72 @@
+"""Work shared among threads. NumPy and SciPy release the interpreter's lock while they compute.
+
+There are as many threads as BLAS has, so `OMP_NUM_THREADS` limits both. No result depends on that.
+"""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar, copy_context
+from functools import cache
+from threading import Lock
+
+import scipy.linalg  # noqa: F401  (its own BLAS must be loaded before it can be found)
+from threadpoolctl import ThreadpoolController
+
+# The work is bound by memory, and each thread holds arrays of its own.
+MOST_THREADS = 8
+
+_is_worker = ContextVar("is_worker", default=False)
+_lock, _limit = Lock(), ExitStack()
+_holders = 0
+
+
+@cache
+def _blas() -> tuple[ThreadpoolController, int]:
+    libraries = ThreadpoolController().select(user_api="blas")
+    counts = (each["num_threads"] for each in libraries.info())
+    return libraries, min(min(counts, default=os.cpu_count() or 1), MOST_THREADS)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For many small products, where BLAS's idle threads would spin on the cores that we need."""
+    global _holders
+    # The limit is the whole process's, so the last to leave lifts it.
+    with _lock:
+        if not _holders:
+            _limit.enter_context(_blas()[0].limit(limits=1))
+        _holders += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _holders -= 1
+            if not _holders:
+                _limit.close()
+
+
+def in_parallel[Item, Result](
+    work: Callable[[Item], Result], items: Iterable[Item]
+) -> Iterator[Result]:
+    """`map`, which works only a few items ahead. Within `work` it is plain `map`."""
+    count = _blas()[1]
+    if count == 1 or _is_worker.get() or (isinstance(items, list) and len(items) < 2):
+        yield from map(work, items)
+        return
+
+    def run(item: Item) -> Result:
+        _is_worker.set(True)
+        return work(item)
+
+    pending: deque[Future[Result]] = deque()
+    with one_blas_thread(), ThreadPoolExecutor(count) as pool:
+        for item in items:
+            # The context carries NumPy's error state.
+            pending.append(pool.submit(copy_context().run, run, item))
+            if len(pending) > count:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
