@@ -10,6 +10,9 @@ from scipy.sparse import csgraph
 from scipy.sparse import linalg as sparse_linalg
 
 from bayes_irl.errors import SolveError
+from bayes_irl.linalg.dissection import dissect
+from bayes_irl.linalg.fronts import Fronts
+from bayes_irl.linalg.multifrontal import SINGULAR, FrontalSystem
 
 type Method = Literal["sparse", "dense", "iterative"]
 
@@ -17,6 +20,9 @@ MOST_DENSE_STATES = 1_000
 MOST_HUBS = 64
 MOST_ITERATIONS = 20_000
 TIGHT = 1e-11
+# Dense fronts beat SuperLU from this many entries, if some separator is this wide. One that is wider
+# than this many times the root of the size, as in a tree, is no sign of fill-in.
+FEWEST_FRONTAL_ENTRIES, NARROWEST_SEPARATOR, WIDEST_SEPARATOR = 100_000, 48, 16
 
 
 class System(Protocol):
@@ -65,10 +71,7 @@ def _superlu(matrix: sparse.sparray, ordering: str) -> sparse_linalg.SuperLU:
             options={"SymmetricMode": True},
         )
     except RuntimeError as error:
-        raise SolveError(
-            "A linear system over the states is singular. With a discount of 1 this means that "
-            "some episode practically never ends: lower `discount`, or narrow the priors."
-        ) from error
+        raise SolveError(SINGULAR) from error
 
 
 class Ordering:
@@ -103,6 +106,38 @@ class SparseSystem:
 
     def log_determinant(self) -> float:
         return float(np.log(np.abs(self._factors.U.diagonal())).sum())
+
+
+class SparseSolver:
+    """Factorises matrices with much the same entries, in a way that it finds on the first."""
+
+    def __init__(self, hubs: np.ndarray, is_symmetric: bool) -> None:
+        self._hubs, self._is_symmetric, self._ordering = hubs, is_symmetric, Ordering(hubs)
+        self._fronts: Fronts | None = None
+        self._is_frontal = True
+
+    def factorise(self, matrix: sparse.sparray) -> System:
+        if self._is_frontal and matrix.nnz >= FEWEST_FRONTAL_ENTRIES:
+            matrix, fronts = matrix.tocsr(), self._fronts
+            if fronts is not None and (values := fronts.values(matrix)) is not None:
+                return FrontalSystem(values, fronts, self._is_symmetric)
+            self._lay_out(matrix)
+            return self.factorise(matrix)
+        return SparseSystem(matrix, self._ordering)
+
+    def _lay_out(self, matrix: sparse.csr_array) -> None:
+        """For its entries, and any that earlier matrices had. Underflow can leave some out."""
+        size = len(self._hubs)
+        pattern = sparse.csr_array((np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr), matrix.shape)
+        pattern = pattern + pattern.T + sparse.eye_array(size, dtype=bool)
+        if self._fronts is not None:
+            pattern = pattern + self._fronts.pattern.astype(bool)
+        pattern = sparse.csr_array(pattern)
+        pattern.sort_indices()
+        tree = dissect(pattern, self._hubs)
+        widest = np.bincount(tree.node)[1:].max()
+        self._is_frontal = NARROWEST_SEPARATOR <= widest <= WIDEST_SEPARATOR * np.sqrt(size)
+        self._fronts = Fronts(pattern, tree) if self._is_frontal else None
 
 
 class DenseSystem:

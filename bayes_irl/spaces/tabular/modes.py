@@ -15,7 +15,7 @@ from scipy.sparse import csgraph
 
 from bayes_irl.linalg.floats import TINY
 from bayes_irl.linalg.softmax import average
-from bayes_irl.linalg.solvers import IterativeSystem, Ordering, SparseSystem, System, find_hubs
+from bayes_irl.linalg.solvers import IterativeSystem, SparseSolver, System, find_hubs
 from bayes_irl.spaces.levels import ENDING
 from bayes_irl.spaces.tabular.process import Process
 
@@ -101,13 +101,13 @@ def find_modes(process: Process, wanted: np.ndarray | None = None, constant: boo
     else:
         given = basis if wanted is None else wanted[:, : SEEDS // 2]
         probes = np.random.default_rng(0).choice([-1.0, 1.0], (size, SEEDS - given.shape[1]))
-        ordering = Ordering(find_hubs(graph))
+        solver = SparseSolver(find_hubs(graph), is_symmetric=True)
 
         def diffuser(rate: float) -> System:
             matrix = sparse.csr_array(laplacian + rate * sparse.eye_array(size))
             if process.method == "iterative":
                 return IterativeSystem(matrix.dot, matrix.diagonal())
-            return SparseSystem(matrix, ordering)
+            return solver.factorise(matrix)
 
         # No graph of this size is much slower than a chain.
         widest, slow = diffuser(roughest / size**2), new_part(probes[:, :1], basis)

@@ -10,8 +10,7 @@ from bayes_irl.linalg.solvers import (
     DenseSystem,
     IterativeSystem,
     Method,
-    Ordering,
-    SparseSystem,
+    SparseSolver,
     System,
     choose_method,
     find_hubs,
@@ -55,7 +54,8 @@ class Process:
             hubs[0] = self.n_states > 1
         self.shaping = shaping
         self._shaping_transposed = sparse.csr_array(shaping.T)
-        self._policy_order, self._normal_order = Ordering(hubs), Ordering(hubs)
+        self._policy_solver = SparseSolver(hubs, is_symmetric=False)
+        self._normal_solver = SparseSolver(hubs, is_symmetric=True)
 
     @classmethod
     def of(cls, problem: TabularSpace) -> Self:
@@ -91,7 +91,7 @@ class Process:
         if not self.live.all():
             matrix = matrix + self._terminal_identity
         if self.method == "sparse":
-            return SparseSystem(matrix, self._policy_order)
+            return self._policy_solver.factorise(matrix)
         if self.method == "dense":
             return DenseSystem(matrix.toarray())
         return IterativeSystem(matrix.dot, matrix.diagonal(), matrix.T.dot)
@@ -128,7 +128,7 @@ class Process:
         matrix = columns @ rows + prior
         if self.method == "dense":
             return DenseSystem(matrix.toarray())
-        return SparseSystem(matrix, self._normal_order)
+        return self._normal_solver.factorise(matrix)
 
     @cached_property
     def _dense_shaping(self) -> np.ndarray | None:
