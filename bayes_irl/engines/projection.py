@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from bayes_irl.linalg.blocks import Blocks
 from bayes_irl.linalg.softmax import like
 from bayes_irl.linalg.solvers import DenseSystem
 from bayes_irl.spaces.levels import Levels
@@ -35,10 +36,8 @@ class DenseShaping:
     def gather(self, pairs: np.ndarray) -> np.ndarray:
         return np.tensordot(self._shaping, pairs, ([0, 1], [0, 1]))
 
-    def normal_system(
-        self, weights: np.ndarray, _: list, __: np.ndarray, precision: sparse.csr_array
-    ) -> DenseSystem:
-        normal = self.gather(weights[..., None] * self._shaping) + precision.toarray()
+    def normal_system(self, weights: Blocks, precision: sparse.csr_array) -> DenseSystem:
+        normal = self.gather(weights @ self._shaping) + precision.toarray()
         # Columns that no weight reaches stay at 0. A first one that is constant must stay exact.
         rough = np.arange(1, len(normal))
         normal[rough, rough] += 1e-10 * np.trace(normal) / len(normal)
@@ -61,8 +60,7 @@ class Projection:
     ) -> None:
         self._process, self._weights, self._ridge = process, weights * process.available, ridge
         precision = sparse.csr_array(ridge * (process.basis.T @ process.basis))
-        nothing = np.zeros(weights.shape)
-        self._system = process.normal_system(self._weights, [nothing], nothing[:, 0], precision)
+        self._system = process.normal_system(Blocks(self._weights), precision)
 
         # Under a ridge, the potential that makes up for a constant has a price.
         self._levels = Levels.none(process.available) if ridge else process.levels

@@ -104,7 +104,7 @@ class DrawnRewards:
             )
             coordinates = centre.coordinates[:, None] + linear.per_coefficient.coordinates @ change
             if isinstance(linear, WithResidual):
-                coordinates += linear.perturb(Noise.draw(model, len(positions), rng))[0].coordinates
+                coordinates += linear.perturb(Noise.draw(model, len(positions), rng)).coordinates
             reward = log_policy[..., None] + model.process.shape(coordinates)
             draws = Draws(
                 centre.coefficients[:, None] + change,

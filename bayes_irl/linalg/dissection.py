@@ -1,4 +1,4 @@
-"""Nested dissection: cut a graph in two, and each half again, with all the cuts of one depth at once.
+"""Nested dissection: cut a graph in two, and each half again, all the cuts of a depth at once.
 
 The vertices at one distance from a landmark separate the nearer from the further ones. So each
 part is cut at the median distance from whichever landmark gives the shortest cut.

@@ -2,7 +2,7 @@
 
 A node's *front* is a dense block over its own vertices, the pivots, and its boundary: the vertices
 of its ancestors that it or its descendants touch. Fronts of one depth and like size are padded to
-one shape, so that NumPy handles a whole batch in a call. A *slot* is a place among the padded pivots.
+one shape, so that NumPy takes a batch in one call. A *slot* is a place among the padded pivots.
 """
 
 from collections.abc import Iterator

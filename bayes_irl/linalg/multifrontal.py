@@ -14,6 +14,8 @@ from bayes_irl.errors import SolveError
 from bayes_irl.linalg.fronts import Batch, Fronts
 from bayes_irl.linalg.threads import in_parallel
 
+# More right-hand sides than this gain little from sharing a pass, and are shared among threads.
+MOST_COLUMNS = 10
 SINGULAR = (
     "A linear system over the states is singular. With a discount of 1 this means that "
     "some episode practically never ends: lower `discount`, or narrow the priors."
@@ -47,10 +49,18 @@ class FrontalSystem:
                 blocks.append(block)
             self._blocks.append(blocks)
 
-    def solve(self, rhs: np.ndarray, *, transpose: bool = False, tolerance: float = 0) -> np.ndarray:
-        fronts, count = self._fronts, rhs.size // len(rhs)
+    def solve(
+        self, rhs: np.ndarray, *, transpose: bool = False, tolerance: float = 0
+    ) -> np.ndarray:
+        columns = rhs.reshape(len(rhs), -1)
+        parts = np.array_split(columns, max(-(-columns.shape[1] // MOST_COLUMNS), 1), axis=1)
+        solved = list(in_parallel(partial(self._substitute, transpose), parts))
+        return (np.hstack(solved) if len(solved) > 1 else solved[0]).reshape(rhs.shape)
+
+    def _substitute(self, transpose: bool, rhs: np.ndarray) -> np.ndarray:
+        fronts, count = self._fronts, rhs.shape[1]
         solution, updates = np.zeros((fronts.n_slots, count)), np.empty((fronts.n_updates, count))
-        solution[fronts.slot] = rhs.reshape(len(rhs), count)
+        solution[fronts.slot] = rhs
         steps = []
         for depth, collector, blocks in zip(
             fronts.depths, fronts.collectors, self._blocks, strict=True
@@ -64,7 +74,7 @@ class FrontalSystem:
         for batch, block, own in reversed(steps):
             known = block.upper @ solution.take(batch.boundary, axis=0)
             np.subtract(block.inverse @ own, known, out=own)
-        return solution.take(fronts.slot, axis=0).reshape(rhs.shape)
+        return solution.take(fronts.slot, axis=0)
 
     def selected_inverse(self) -> sparse.csr_array:
         """The inverse's entries on the matrix's own pattern, by Takahashi's equations."""

@@ -18,6 +18,12 @@ def average(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.einsum("sa,sa...->s...", weights, values)
 
 
+def inner(columns: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """(K, ...) from (S, A, K) and (S, A, ...). `tensordot` would first copy the columns."""
+    pairs = columns.shape[0] * columns.shape[1]
+    return columns.reshape(pairs, columns.shape[2]).T @ other.reshape(pairs, *other.shape[2:])
+
+
 def softmax(logits: np.ndarray, available: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The probabilities and their log-sum-exp. Both are 0 in a state with no action."""
     everywhere = available.all()

@@ -20,8 +20,8 @@ MOST_DENSE_STATES = 1_000
 MOST_HUBS = 64
 MOST_ITERATIONS = 20_000
 TIGHT = 1e-11
-# Dense fronts beat SuperLU from this many entries, if some separator is this wide. One that is wider
-# than this many times the root of the size, as in a tree, is no sign of fill-in.
+# Dense fronts beat SuperLU from this many entries, if some separator is this wide. One that is
+# wider than this many times the root of the size, as in a tree, is no sign of fill-in.
 FEWEST_FRONTAL_ENTRIES, NARROWEST_SEPARATOR, WIDEST_SEPARATOR = 100_000, 48, 16
 
 
@@ -128,15 +128,17 @@ class SparseSolver:
     def _lay_out(self, matrix: sparse.csr_array) -> None:
         """For its entries, and any that earlier matrices had. Underflow can leave some out."""
         size = len(self._hubs)
-        pattern = sparse.csr_array((np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr), matrix.shape)
+        pattern = sparse.csr_array(
+            (np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr), matrix.shape
+        )
         pattern = pattern + pattern.T + sparse.eye_array(size, dtype=bool)
         if self._fronts is not None:
             pattern = pattern + self._fronts.pattern.astype(bool)
         pattern = sparse.csr_array(pattern)
         pattern.sort_indices()
         tree = dissect(pattern, self._hubs)
-        widest = np.bincount(tree.node)[1:].max()
-        self._is_frontal = NARROWEST_SEPARATOR <= widest <= WIDEST_SEPARATOR * np.sqrt(size)
+        widest = int(np.bincount(tree.node)[1:].max())
+        self._is_frontal = NARROWEST_SEPARATOR <= widest <= WIDEST_SEPARATOR * size**0.5
         self._fronts = Fronts(pattern, tree) if self._is_frontal else None
 
 

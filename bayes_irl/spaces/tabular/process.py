@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from bayes_irl.linalg.blocks import Blocks
 from bayes_irl.linalg.solvers import (
     DenseSystem,
     IterativeSystem,
@@ -18,6 +19,7 @@ from bayes_irl.linalg.solvers import (
 from bayes_irl.spaces.levels import Levels
 from bayes_irl.spaces.space import require_endless
 from bayes_irl.spaces.tabular.space import TabularSpace
+from bayes_irl.spaces.tabular.stencil import Stencil
 
 
 class Process:
@@ -68,6 +70,11 @@ class Process:
         return cls(moves, min(discount, 0.5), available)
 
     @cached_property
+    def loading(self) -> np.ndarray:
+        """`available` as numbers."""
+        return self.available.astype(float)
+
+    @cached_property
     def levels(self) -> Levels:
         return Levels.of(self.transitions, self.discount, self.available)
 
@@ -78,6 +85,12 @@ class Process:
     def gather(self, pairs: np.ndarray) -> np.ndarray:
         """The transpose of `shape`, from (S, A, ...) to (S, ...)."""
         return self._shaping_transposed @ pairs.reshape(self.available.size, *pairs.shape[2:])
+
+    def potential_variances(self, covariance: sparse.csr_array) -> np.ndarray:
+        """(S,) from the diagonal and the first row of the coordinates' `covariance`."""
+        own, level = self.basis.diagonal(), self.basis[:, [0]].toarray()[:, 0]
+        first, level[0] = covariance[[0]].toarray()[0], 0
+        return own**2 * covariance.diagonal() + level * (2 * own * first + level * first[0])
 
     def averager(self, weights: np.ndarray) -> sparse.csr_array:
         """The (S, S·A) matrix that sums each state's pairs with the given weights."""
@@ -96,32 +109,29 @@ class Process:
             return DenseSystem(matrix.toarray())
         return IterativeSystem(matrix.dot, matrix.diagonal(), matrix.T.dot)
 
-    def normal_system(
-        self,
-        diagonal: np.ndarray,
-        directions: list[np.ndarray],
-        weight: np.ndarray,
-        precision: sparse.csr_array,
-    ) -> System:
-        """BᵀWB + precision, where each state's block of W is diag(diagonal) + Σ weight·vvᵀ.
-
-        `diagonal` and each of the `directions` v are (S, A), `weight` has a stretch (S,) for each
-        direction, and `precision` is (S, S).
-        """
-        averaged = sparse.vstack([self.averager(each) @ self.shaping for each in directions], "csr")
+    def normal_system(self, weights: Blocks, precision: sparse.csr_array) -> System:
+        """BᵀWB + precision, for symmetric `weights` W and a `precision` (S, S)."""
         prior = precision + self._terminal_identity
-        if self.method == "dense" and self._dense_shaping is not None:
-            root, rows = self._dense_shaping * np.sqrt(diagonal).reshape(-1, 1), averaged.toarray()
-            return DenseSystem(root.T @ root + rows.T @ (weight[:, None] * rows) + prior.toarray())
-        rows = sparse.vstack([self.shaping, averaged], "csr")
-        row_weights = np.repeat(np.concatenate([diagonal.ravel(), weight]), np.diff(rows.indptr))
-        weighted = sparse.csr_array(
-            (rows.data * row_weights, rows.indices, rows.indptr), rows.shape
+        if self.stencil is not None:
+            gram = self.stencil.gram(weights @ self.stencil.blocks)
+            return self._normal_solver.factorise(gram + prior)
+        none = sparse.csr_array((0, self.n_states))
+        lefts, rights = (
+            sparse.vstack([none, *(self.averager(x[side]) @ self.shaping for x in weights.factors)])
+            for side in (0, 1)
         )
+        if self.method == "dense" and self._dense_shaping is not None:
+            root = self._dense_shaping * np.sqrt(weights.diagonal).reshape(-1, 1)
+            return DenseSystem(
+                root.T @ root + lefts.T.toarray() @ rights.toarray() + prior.toarray()
+            )
+        rows = sparse.vstack([self.shaping, rights], "csr")
+        weighted = sparse.diags_array(weights.diagonal.ravel()) @ self.shaping
+        weighted = sparse.vstack([weighted, lefts], "csr")
         columns = weighted.T.tocsr()
         if self.method == "iterative":
             # The product is far denser than its factors, so it is never formed.
-            scale = np.bincount(rows.indices, rows.data * weighted.data, self.n_states)
+            scale = weighted.multiply(rows).sum(axis=0)
             return IterativeSystem(
                 lambda x: columns @ (rows @ x) + prior @ x, scale + prior.diagonal()
             )
@@ -129,6 +139,10 @@ class Process:
         if self.method == "dense":
             return DenseSystem(matrix.toarray())
         return self._normal_solver.factorise(matrix)
+
+    @cached_property
+    def stencil(self) -> Stencil | None:
+        return Stencil.of(self.shaping, self.n_actions) if self.method == "sparse" else None
 
     @cached_property
     def _dense_shaping(self) -> np.ndarray | None:

@@ -87,9 +87,10 @@ def fit_in_stages(model: TabularModel, draws: int, seed: int, tick: Tick) -> Sta
         model = centre.linear.model
     found, widening = None, None
     if learn or model.uncertainty is not None or needs_widening(model):
+        centre.at_mode.release()
         found = match_moments(model, centre.state, common, learn_scales=learn, tick=tick)
     if found is not None and needs_widening(model):
-        widening = Widening(found, seed, tick)
+        widening = Widening(found, common, seed, tick)
         found, common, model = widening.found, widening.common, widening.found.linear.model
     scales, converged = fixed_posterior(centre.linear.scales), True
     if found is not None:
@@ -98,6 +99,7 @@ def fit_in_stages(model: TabularModel, draws: int, seed: int, tick: Tick) -> Sta
     if centre.mode is not None:
         central_shape, converged = find_shape(centre.mode), converged and centre.mode.converged
         common = common._replace(projector=central_shape.projector)
+    centre.at_mode.release()
 
     def mean_at(node: np.ndarray, spreads: np.ndarray | None, outer: Node) -> Moments:
         if sites:
@@ -126,14 +128,16 @@ def fit_in_stages(model: TabularModel, draws: int, seed: int, tick: Tick) -> Sta
         spreads, shares = _spread_nodes(centre.at_mode, centre.state, density)
         weights = np.kron(weights, np.kron(shares, [each.weight for each in outers]))
         places = list(product(nodes.reshape(-1, 2), spreads, outers))
-        means = [mean_at(*each) for each in places]
-        if model.known_log_policy is not None and model.features_only:
-            _check_reproduced(means[0])
 
-        components = tuple(
-            _component(each, centre.mode)._replace(stretch=stretch(outer))
-            for each, (*_, outer) in zip(means, places, strict=True)
-        )
+        def fitted(place: tuple[np.ndarray, np.ndarray | None, Node]) -> tuple:
+            """Of the linear model's arrays only the smallest are kept."""
+            mean = mean_at(*place)
+            if model.known_log_policy is not None and model.features_only:
+                _check_reproduced(mean)
+            component = _component(mean, centre.mode)._replace(stretch=stretch(place[2]))
+            return component, mean.converged, mean.linear.coefficient_information
+
+        components, are_converged, informations = zip(*map(fitted, places), strict=True)
         roots = np.array([each.coefficient_root for each in components])
         covariance = np.tensordot(weights.ravel(), roots @ roots.mT, 1)
         shape = central_shape
@@ -142,9 +146,10 @@ def fit_in_stages(model: TabularModel, draws: int, seed: int, tick: Tick) -> Sta
         elif learn and not shape.open_ends.any():
             shape = shape.widened(covariance)
         mode = weights.ravel() @ np.array([each.coefficients for each in components])
+        information = informations[int(np.argmax(weights))]
         if centre.mode is not None:
             mode = centre.mode.best.coefficients
-        information = (centre.mode or means[int(np.argmax(weights))]).linear.coefficient_information
+            information = centre.mode.linear.coefficient_information
         return Mixture(
             model,
             components,
@@ -153,7 +158,7 @@ def fit_in_stages(model: TabularModel, draws: int, seed: int, tick: Tick) -> Sta
             shape,
             mode,
             information,
-            converged and all(each.converged for each in means),
+            converged and all(are_converged),
             draws,
             seed,
             density,
@@ -235,11 +240,12 @@ def _learn_spreads(
 def _settled(found: Moments, mode: Mode | None) -> tuple[CentralFit, ScalePosterior]:
     """With the mode at the same scales, and the posterior of the noise terms' scales."""
     state, linear, point, dual, score, _ = found
-    if mode is not None:
-        mode = _mode_from(linear, state.coefficients, dual, state.coordinates, is_final=True)
     scales = fixed_posterior(linear.scales)
     if score is not None:
         scales = scale_posterior(cast(WithResidual, linear), point, score)
+    linear.release()
+    if mode is not None:
+        mode = _mode_from(linear, state.coefficients, dual, state.coordinates, is_final=True)
     return CentralFit(linear, state, mode), scales
 
 

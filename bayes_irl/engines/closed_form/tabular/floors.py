@@ -48,7 +48,7 @@ def find_floor(found: Moments, common: CommonDraws) -> Floor | None:
     # As in `Unchosen`: the posterior of the log odds, without the pair's own likelihood.
     policy = np.clip(np.exp(found.state.logits[pairs]), TINY, NEARLY_SURE)
     others = 1 - np.minimum(linear.policy[pairs], NEARLY_SURE)
-    deviations = linear.perturb(common.noise)[0].shift[pairs] / others[:, None]
+    deviations = linear.perturb(common.noise).shift[pairs] / others[:, None]
     variance = np.mean(deviations**2, axis=1) + TINY
     left = deviations - variance[:, None] * linear.score_noise(common.noise.choices)[pairs]
     variance *= variance / (np.mean(left**2, axis=1) + TINY)

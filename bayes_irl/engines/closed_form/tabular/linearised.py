@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
+from scipy import sparse
 
 from bayes_irl.engines.closed_form.tabular.model import Smooth, TabularModel
 from bayes_irl.engines.closed_form.tabular.state_weights import (
@@ -21,12 +22,16 @@ from bayes_irl.engines.closed_form.tabular.state_weights import (
     of_lapsing_choices,
 )
 from bayes_irl.engines.closed_form.tabular.unknowns import Point, Response, Step
-from bayes_irl.linalg.softmax import average, like, total
+from bayes_irl.linalg.blocks import Blocks
+from bayes_irl.linalg.softmax import average, inner, like
 from bayes_irl.linalg.solvers import TIGHT, System
+from bayes_irl.linalg.threads import by_rows
 from bayes_irl.model.priors import LEAST_VARIANCE
 
 # Stands in for endless data, where the formulas need a finite number.
 ENDLESS = 1e18
+# Of an iterative solve for a draw: far under the draw's own spread.
+DRAW_TOLERANCE = 3e-3
 
 
 class Linearised(ABC):
@@ -53,6 +58,11 @@ class Linearised(ABC):
     def system(self) -> System:
         return self.process.policy_system(self.policy)
 
+    def release(self) -> None:
+        """Free the largest arrays. They are worked out again if they are needed after all."""
+        for name in ("system", "per_coefficient", "smooth"):
+            vars(self).pop(name, None)
+
     @abstractmethod
     def respond(
         self,
@@ -73,21 +83,21 @@ class Linearised(ABC):
 
     def residual(self, dual: np.ndarray, *, reported: bool = False) -> np.ndarray:
         """The residual that a dual stands for. The `reported` one leaves out dynamics error."""
-        noise, smooth = self.noise(dual, reported=reported), self.model.smooth
-        return noise if smooth is None else noise + smooth.residual(dual)
+        noise, smooth = self.noise(reported=reported) @ dual, self.model.smooth
+        if smooth is not None:
+            noise += smooth.residual(dual)
+        return noise
 
-    def noise(self, dual: np.ndarray, *, reported: bool = False) -> np.ndarray:
-        """The same without the smooth term."""
+    def noise(self, *, reported: bool = False) -> Blocks:
+        """The residual's covariance without the smooth term."""
         variance = self.action_variance if reported else self.pair_variance
         by_state = self.state_variance if reported else self.shared_variance[:, None]
-        shared = like(by_state * self.process.available, dual) * total(dual)[:, None]
-        return like(variance, dual) * dual + shared
+        return Blocks(variance, ((by_state * self.process.loading, self.process.loading),))
 
     def score_noise(self, normal: np.ndarray) -> np.ndarray:
         """Draws (S, A, draws) of the score's sampling error, from standard normal ones."""
-        score = np.sqrt(self.information)[..., None] * normal
-        score -= self.policy[..., None] * total(score)[:, None]
-        return score
+        root = np.sqrt(self.information)
+        return Blocks(root, ((-self.policy, root),)) @ normal
 
     @cached_property
     def per_coefficient(self) -> Response:
@@ -99,11 +109,12 @@ class Linearised(ABC):
         """The data's precision (K, K), summed from squares so that nothing cancels."""
         moved = self.per_coefficient
         misfit = self.model.potential_root @ moved.coordinates
-        return (
-            _inner(moved.shift, self.information[..., None] * moved.shift)
-            + _inner(moved.dual, self.residual(moved.dual))
-            + misfit.T @ misfit
-        )
+        information = inner(moved.shift, self.information[..., None] * moved.shift)
+        return information + self._prior_inner(moved.dual, moved.dual) + misfit.T @ misfit
+
+    def _prior_inner(self, duals: np.ndarray, others: np.ndarray) -> np.ndarray | float:
+        """The product of two residuals under their prior's precision."""
+        return inner(duals, self.residual(others))
 
     @cached_property
     def coefficient_root(self) -> np.ndarray:
@@ -160,8 +171,8 @@ class Linearised(ABC):
         """In the coefficients, without their prior, after the `fixed` move of all else."""
         moved = self.per_coefficient
         return (
-            _inner(moved.shift, score - like(self.information, score) * fixed.shift)
-            - _inner(moved.dual, self.residual(fixed.dual))
+            inner(moved.shift, score - like(self.information, score) * fixed.shift)
+            - self._prior_inner(moved.dual, fixed.dual)
             - moved.coordinates.T @ (slope + self.model.potential_precision @ fixed.coordinates)
         )
 
@@ -183,14 +194,18 @@ class FeaturesOnly(Linearised):
     ) -> Response:
         coordinates = -self.system.solve(average(self.policy, offset), tolerance=tolerance)
         shift = -offset - self.process.shape(coordinates)
-        return Response(coordinates, shift, np.zeros_like(shift))
+        return Response(coordinates, shift, np.zeros(shift.shape))
+
+    def _prior_inner(self, duals: np.ndarray, others: np.ndarray) -> float:
+        return 0.0
 
 
 class SmoothPart(NamedTuple):
     """The smooth term's weights at fixed coefficients, which Woodbury's identity eliminates."""
 
     term: Smooth
-    per_mode: Response  # how the solution moves with each of them
+    per_mode: np.ndarray  # (S, M) how the coordinates move with each of them
+    coupling: sparse.csr_array  # (S, S) from coordinates to the dual that the term reads
     information: np.ndarray  # (M, M) the data's precision about them
     covariance: np.ndarray  # (M, M) their posterior's
     log_determinant: float
@@ -216,16 +231,13 @@ class WithResidual(Linearised):
             weights = of_lapsing_choices(policy, self.information, self.pair_variance, shared)
         else:
             weights = of_choices(policy, model.visits, self.pair_variance, shared)
-        self.weights, levels = weights, weights.levels
+        self.weights, self.weigh, levels = weights, weights.matrix(), weights.levels
         # Weights of this size multiply the error of an iterative solve.
         self.sharpness = max(1.0, float(np.sqrt(np.median(levels[-1].weight[self.process.live]))))
 
     @cached_property
     def system(self) -> System:
-        contrast, levels = self.weights.contrast, self.weights.levels
-        sizes = [levels[0].weight - total(contrast), *(each.weight for each in levels[1:])]
-        directions, precision = [each.direction for each in levels], self.model.potential_precision
-        return self.process.normal_system(contrast, directions, np.concatenate(sizes), precision)
+        return self.process.normal_system(self.weigh, self.model.potential_precision)
 
     def with_smooth(self, model: TabularModel) -> "WithResidual":
         other = copy(self)
@@ -237,14 +249,17 @@ class WithResidual(Linearised):
     def smooth(self) -> SmoothPart | None:
         if (term := self.model.smooth) is None:
             return None
-        eye = np.eye(len(term.sds))
-        per_mode = self._respond_by_noise(-term.reward(eye), None, None, 1e-8)
-        information = -term.read(per_mode.dual)
+        eye, vectors, weighed = np.eye(len(term.sds)), term.modes.vectors, self.weigh @ term.loading
+        coupling = self.process.averager(weighed) @ self.process.shaping
+        coupled = coupling.T @ vectors
+        per_mode = self.system.solve(coupled, tolerance=1e-8 / self.sharpness)
+        information = vectors.T * average(weighed, term.loading) @ vectors - coupled.T @ per_mode
         values, axes = np.linalg.eigh((information + information.T) / 2)
         information = axes * np.maximum(values, 0) @ axes.T
-        inner = eye + term.sds[:, None] * information * term.sds
-        covariance = term.sds[:, None] * np.linalg.inv(inner) * term.sds
-        return SmoothPart(term, per_mode, information, covariance, np.linalg.slogdet(inner)[1])
+        precision = eye + term.sds[:, None] * information * term.sds
+        covariance = term.sds[:, None] * np.linalg.inv(precision) * term.sds
+        volume = np.linalg.slogdet(precision)[1]
+        return SmoothPart(term, per_mode, coupling, information, covariance, volume)
 
     def respond(
         self,
@@ -253,51 +268,66 @@ class WithResidual(Linearised):
         slope: np.ndarray | None = None,
         tolerance: float = TIGHT,
     ) -> Response:
-        response = self._respond_by_noise(offset, score, slope, tolerance)
-        if (part := self.smooth) is None:
-            return response
-        return response.plus(part.per_mode, part.covariance @ part.term.read(response.dual))
+        pull, noise = None if score is None else self.weights.pull(), self.noise()
 
-    def _respond_by_noise(
-        self,
-        offset: np.ndarray,
-        score: np.ndarray | None,
-        slope: np.ndarray | None,
-        tolerance: float,
-    ) -> Response:
-        """With the smooth term held still."""
-        dual = self.weights.weigh(offset)
-        if score is not None:
-            dual += self.weights.pull(score)
+        def before(rows: slice) -> list[np.ndarray]:
+            dual = self.weigh.times(offset[rows], rows)
+            if pull is not None and score is not None:
+                dual += pull.times(score[rows], rows)
+            return [dual]
+
+        (dual,) = by_rows(before, offset)
         gradient = self.process.gather(dual)
         if slope is not None:
             gradient += slope
         coordinates = -self.system.solve(gradient, tolerance=tolerance / self.sharpness)
-        shaping = self.process.shape(coordinates)
-        dual += self.weights.weigh(shaping)
-        shift = self.noise(dual)
-        shift -= offset
-        shift -= shaping
+        if (part := self.smooth) is not None:
+            read = part.term.read(dual) + part.term.modes.vectors.T @ (part.coupling @ coordinates)
+            weights = part.covariance @ read
+            coordinates += part.per_mode @ weights
+        shift = self.process.shape(coordinates)
+        if part is not None:
+            shift -= part.term.reward(weights)
+
+        def after(rows: slice) -> list[np.ndarray]:
+            """In place, since these are the largest arrays of a fit."""
+            moved, own = shift[rows], dual[rows]
+            own += self.weigh.times(moved, rows)
+            moved += offset[rows]
+            np.subtract(noise.times(own, rows), moved, out=moved)
+            return []
+
+        by_rows(after, offset)
         return Response(coordinates, shift, dual)
 
-    def perturb(self, noise: "Noise", tolerance: float = 3e-3) -> tuple[Response, np.ndarray]:
-        """Draw deviations from the mean at fixed coefficients, by solving with perturbed data.
+    def prior_residual(self, noise: "Noise") -> np.ndarray:
+        """Draws (S, A, draws) of the reported residual from its prior."""
+        sds, by_state = np.sqrt(self.action_variance), self.scales[0] * self.process.loading
 
-        Also returns the deviations of the reported residual.
-        """
-        available = self.process.available[..., None]
-        reported = np.sqrt(self.action_variance)[..., None] * noise.action
-        reported += self.scales[0] * noise.state[:, None] * available
+        def some(rows: slice) -> list[np.ndarray]:
+            shared = np.einsum("sa,sd->sad", by_state[rows], noise.state[rows])
+            shared += sds[rows, :, None] * noise.action[rows]
+            return [shared]
+
+        (reported,) = by_rows(some, noise.action)
         if (term := self.model.smooth) is not None:
             reported += term.reward(term.sds[:, None] * noise.smooth)
-        offset = -reported
+        return reported
+
+    def perturb(self, noise: "Noise", residual: np.ndarray | None = None) -> Response:
+        """Draw deviations from the mean at fixed coefficients, by solving with perturbed data.
+
+        A caller who has the `prior_residual` may pass it.
+        """
+        available = self.process.available[..., None]
+        offset = self.prior_residual(noise) if residual is None else residual.copy()
+        offset *= -1
         if noise.dynamics is not None:
             offset -= np.sqrt(self.own_error)[..., None] * noise.dynamics
         if noise.shared is not None:
             offset -= (np.sqrt(self.shared_error)[:, None] * noise.shared)[:, None] * available
         slope = self.model.potential_root.T @ noise.potential
-        response = self.respond(offset, self.score_noise(noise.choices), slope, tolerance)
-        return response, reported + self.residual(response.dual, reported=True)
+        return self.respond(offset, self.score_noise(noise.choices), slope, DRAW_TOLERANCE)
 
     def log_evidence(self, point: Point) -> float:
         """The log evidence of the linear model, up to terms that the scales do not touch."""
@@ -351,7 +381,3 @@ def linearise(
     if scales.any() or dynamics_variance.any() or model.smooth is not None:
         return WithResidual(model, policy, scales, dynamics_variance, known)
     return FeaturesOnly(model, policy, known)
-
-
-def _inner(columns: np.ndarray, other: np.ndarray) -> np.ndarray:
-    return np.tensordot(columns, other, axes=([0, 1], [0, 1]))

@@ -249,7 +249,7 @@ class Mixture:
             return None
         common = CommonDraws.draw(self.model, self.seed)._replace(projector=self.shape.projector)
         assert isinstance(linear, WithResidual) and common.noise is not None
-        deviations = common.vary_coefficients(linear, linear.perturb(common.noise)[0])
+        deviations = common.vary_coefficients(linear, linear.perturb(common.noise))
         unchosen = Unchosen.of(linear, component.point, common, deviations.shift)
         return unchosen and unchosen.for_draws(linear, component.point)
 
@@ -273,8 +273,10 @@ class Mixture:
             reward = component.reward[..., None] + model.explained(change)
             coordinates, shift = component.coordinates[:, None] + moved.coordinates, moved.shift
             if isinstance(linear, WithResidual):
-                deviations, residual = linear.perturb(Noise.draw(model, len(positions), rng))
-                reward += residual + linear.residual(moved.dual, reported=True)
+                noise = Noise.draw(model, len(positions), rng)
+                deviations = linear.perturb(noise, residual := linear.prior_residual(noise))
+                reward += residual
+                reward += linear.residual(moved.dual + deviations.dual, reported=True)
                 coordinates, shift = coordinates + deviations.coordinates, shift + deviations.shift
             logits = component.log_policy[..., None] + (unchosen.skew(shift) if unchosen else shift)
             return LinearDraws(reward, logits, coordinates)

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from bayes_irl.data.features import Features
 from bayes_irl.engines.closed_form.spreads import Spreads, joined_prior
-from bayes_irl.linalg.softmax import average, like
+from bayes_irl.linalg.softmax import average
 from bayes_irl.model.likelihoods import Multinomial
 from bayes_irl.model.model import Model
 from bayes_irl.model.priors import GaussianPrior, Scale
@@ -47,8 +47,7 @@ class Smooth(NamedTuple):
 
     def reward(self, weights: np.ndarray) -> np.ndarray:
         """From (M, ...) to (S, A, ...)."""
-        values = (self.modes.vectors @ weights)[:, None]
-        return like(self.loading, values) * values
+        return np.einsum("sa,s...->sa...", self.loading, self.modes.vectors @ weights)
 
     def read(self, dual: np.ndarray) -> np.ndarray:
         """The transpose of `reward`."""

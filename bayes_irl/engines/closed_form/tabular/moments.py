@@ -28,9 +28,11 @@ from bayes_irl.engines.closed_form.tabular.unchosen import Unchosen
 from bayes_irl.engines.closed_form.tabular.unknowns import Point, Response
 from bayes_irl.errors import SolveError
 from bayes_irl.linalg.acceleration import Anderson
+from bayes_irl.linalg.blocks import Blocks
 from bayes_irl.linalg.floats import TINY
 from bayes_irl.linalg.softmax import log_softmax, softmax, total
 from bayes_irl.linalg.solvers import System
+from bayes_irl.linalg.threads import by_rows
 
 # Sparse logs and discounts near 1 fail to converge without this cap on a step. An action whose log
 # probability is under `IMPROBABLE` may go half of the way to that as well.
@@ -123,6 +125,7 @@ def match_moments(
             mixer.restart()
         last = distance
         state = _accelerate(model, state, solution, mixer)
+        solution.linear.release()
     assert best is not None
     return best
 
@@ -169,11 +172,12 @@ def _advance(
     """One round, and the distance that it moved."""
     (new, linear, point, *_), moved, shift = _solve(model, state)
     model, policy, change = linear.model, linear.policy, new.coefficients - state.coefficients
-    draws = common.coefficients.shape[1]
-    deviations = Response(*(np.zeros((*part.shape, draws)) for part in moved))
     score, distances = None, [0.0]
-    if isinstance(linear, WithResidual) and common.noise is not None:
-        deviations, _ = linear.perturb(common.noise)
+    if not isinstance(linear, WithResidual) or common.noise is None:
+        draws = common.coefficients.shape[1]
+        deviations = Response(*(np.zeros((*part.shape, draws)) for part in moved))
+    else:
+        deviations = linear.perturb(common.noise)
         if learn_scales:
             score = score_scales(linear, moved.dual, deviations.dual)
             scales, distance = next_scales(model.priors, score)
@@ -259,26 +263,31 @@ def _average_over(
     linear: Linearised, state: State, point: Point, deviations: Response, unchosen: Unchosen | None
 ) -> State:
     model, process, available = linear.model, linear.process, linear.process.available
-    (up, up_excess), (down, down_excess) = (
-        softmax(state.logits[..., None] + (unchosen.skew(shift) if unchosen else shift), available)
-        for shift in (deviations.shift, -deviations.shift)
-    )
-    draws = up.shape[2]
-    mean_policy = np.einsum("sad->sa", up + down) / (2 * draws)
-    swing = up - down
-    swing *= 0.5
-
     system = (
         linear.system if isinstance(linear, FeaturesOnly) else process.policy_system(linear.policy)
     )
     flow = linear.information + multiplier_of(linear, point, system)[:, None] * linear.policy
     swings = system.solve(
         model.potential_precision @ deviations.coordinates
-        - process.gather(flow[..., None] * deviations.shift),
+        - process.gather(Blocks(flow) @ deviations.shift),
         transpose=True,
         tolerance=1e-2,
     )
-    covariance = np.einsum("sad,sd->sa", swing, swings) / draws
+    skewed = [unchosen.skew(sign * deviations.shift) for sign in (1, -1)] if unchosen else []
+
+    def averages(rows: slice) -> list[np.ndarray]:
+        shifts = [each[rows] for each in skewed] or [shift := deviations.shift[rows], -shift]
+        (up, up_excess), (down, down_excess) = (
+            softmax(state.logits[rows, :, None] + each, available[rows]) for each in shifts
+        )
+        sums = (
+            np.einsum("sad->sa", up) + np.einsum("sad->sa", down),
+            np.einsum("sad,sd->sa", up - down, swings[rows]),
+            np.einsum("sd->s", up_excess + down_excess),
+        )
+        return [each / (2 * up.shape[2]) for each in sums]
+
+    mean_policy, covariance, excess = by_rows(averages, deviations.shift)
     covariance -= linear.policy * total(covariance)[:, None]
     if model.lapse:
         allocation = state.allocation.following(model, state.logits, deviations.shift)
@@ -288,7 +297,6 @@ def _average_over(
         mean_policy, covariance = unchosen.matched(mean_policy, covariance, model.visits)
         widest_gap[unchosen.pairs.any(axis=1)] = np.inf  # their chances come from a grid
     jensen_gap = np.minimum(np.log(np.maximum(mean_policy, TINY)) - state.logits, widest_gap)
-    excess = (up_excess + down_excess).mean(axis=1) / 2
     return replace(state, jensen_gap=jensen_gap * available, excess=excess, covariance=covariance)
 
 

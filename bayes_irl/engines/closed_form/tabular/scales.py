@@ -12,7 +12,7 @@ from bayes_irl.engines.closed_form.tabular.linearised import WithResidual
 from bayes_irl.engines.closed_form.tabular.model import TabularPriors
 from bayes_irl.engines.closed_form.tabular.unknowns import Point
 from bayes_irl.linalg.floats import TINY
-from bayes_irl.linalg.softmax import total
+from bayes_irl.linalg.softmax import inner, total
 from bayes_irl.model.priors import IMPOSSIBLE
 
 # In temperatures. No log can tell a smaller scale from 0, and the search would chase it down.
@@ -112,13 +112,13 @@ def score_scales(linear: WithResidual, dual: np.ndarray, drawn_duals: np.ndarray
         by_pair = np.einsum("sad,sad->sa", columns, columns)
         return np.array([np.sum(total(columns) ** 2), np.vdot(inverse_weights, by_pair)])
 
-    absorbed = linear.per_coefficient.dual @ linear.coefficient_root
+    absorbed = np.tensordot(linear.per_coefficient.dual, linear.coefficient_root, 1)
     # Sampling error and the rough solve could turn the trace or the information negative.
     trace = np.maximum(squares(drawn_duals) / drawn_duals.shape[2] - squares(absorbed), 0)
     directions = np.stack([total(dual)[:, None] * available, inverse_weights * dual], axis=2)
     answers = linear.respond(directions, tolerance=1e-3).dual
-    overlap = np.einsum("sak,sai->ki", absorbed, directions)
-    information = 0.5 * (np.einsum("sai,saj->ij", directions, answers) - overlap.T @ overlap)
+    overlap = inner(absorbed, directions)
+    information = 0.5 * (inner(directions, answers) - overlap.T @ overlap)
     values, vectors = np.linalg.eigh((information + information.T) / 2)
     information = (vectors * np.maximum(values, 0)) @ vectors.T
     slope = 0.5 * (squares(dual[..., None]) - trace)

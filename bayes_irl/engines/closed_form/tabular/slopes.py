@@ -9,6 +9,7 @@ from bayes_irl.engines.closed_form.tabular.linearised import Linearised, WithRes
 from bayes_irl.engines.closed_form.tabular.moments import Moments, multiplier_of
 from bayes_irl.linalg.floats import TINY
 from bayes_irl.linalg.softmax import average, total
+from bayes_irl.linalg.threads import by_rows
 from bayes_irl.model.likelihoods import behaviour, uniform_policy
 
 # Of the score's sampling error, where no residual has drawn any.
@@ -23,21 +24,33 @@ def lapses_matter(found: Moments, common: CommonDraws) -> tuple[bool, np.ndarray
     """
     linear, model = found.linear, found.linear.model
     assert model.source.lapse is not None
-    rates, chosen = screened_rates(model.counts.sum()), model.counts > 0
-    # How much likelier a lapse makes each choice than the policy does.
-    odds = uniform_policy(model.process.available)[chosen, None]
-    odds = odds / (_drawn_policies(found, common)[chosen] + np.sqrt(TINY)) - 1
-    gains, slipped = np.zeros(len(rates)), np.zeros((*chosen.shape, len(rates)))
-    for index, rate in enumerate(rates):
-        ratios = 1 + rate * odds
-        gains[index] = model.counts[chosen] @ np.log(ratios).mean(axis=1)
-        slipped[chosen, index] = model.counts[chosen] * (1 - np.mean((1 - rate) / ratios, axis=1))
-    score = total(slipped)[:, None] * linear.policy[..., None] - slipped
+    rates = screened_rates(model.counts.sum())
+    shift, available = _drawn_shifts(found, common), model.process.available
+
+    def at_rates(rows: slice) -> list[np.ndarray]:
+        """Each state's gain (S, rates), and the change in its score (S, A, rates)."""
+        chosen, counts = model.counts[rows] > 0, model.counts[rows]
+        policies = nearby_policies(found.state.logits[rows], shift[rows], available[rows])
+        # How much likelier a lapse makes each choice than the policy does.
+        odds = uniform_policy(available[rows])[chosen, None]
+        odds = odds / (policies[chosen] + np.sqrt(TINY)) - 1
+        means, even = (
+            np.empty((2, len(rates), len(odds))),
+            np.full(odds.shape[1], 1 / odds.shape[1]),
+        )
+        for index, rate in enumerate(rates):
+            ratios = 1 + rate * odds
+            means[:, index] = np.log(ratios) @ even, 1 - (1 - rate) / ratios @ even
+        gains, slipped = np.zeros((2, *chosen.shape, len(rates)))
+        gains[chosen], slipped[chosen] = (counts[chosen] * means).mT
+        return [total(gains), total(slipped)[:, None] * linear.policy[rows, :, None] - slipped]
+
+    gains, score = by_rows(at_rates, shift)
     change, moved = linear.answer(np.zeros(score.shape), score)
-    gains += np.einsum("sar,sar->r", score, moved.shift) / 2
+    gains = gains.sum(axis=0) + np.einsum("sar,sar->r", score, moved.shift) / 2
     # One step cannot follow a long ridge, as where lapses and a low cost explain the same choices.
     # The curvature along that ridge limits how fast the evidence can fall.
-    information = _lapse_information(linear, np.ones(chosen.shape))
+    information = _lapse_information(linear, np.ones(available.shape))
     gains = np.maximum(gains, min(gains[0] / rates[0], 0) * rates - information * rates**2 / 2)
     return screen_lapses(model.source.lapse, rates, gains, change.T / _sds(linear))
 
@@ -87,7 +100,7 @@ def discount_slope(found: Moments, common: CommonDraws) -> Slope:
     moved = linear.answer(np.zeros(errors.shape), errors).response
     slope -= np.vdot(errors, advantage(ahead(moved.coordinates))) / errors.shape[2]
     if isinstance(linear, WithResidual) and common.noise is not None:
-        moved = linear.perturb(common.noise)[0]
+        moved = linear.perturb(common.noise)
         bent = (multiplier[:, None] * policy)[..., None] * moved.shift
         slope -= np.vdot(bent, advantage(ahead(moved.coordinates))) / bent.shape[2]
 
@@ -99,12 +112,11 @@ def discount_slope(found: Moments, common: CommonDraws) -> Slope:
     )
 
 
-def _drawn_policies(found: Moments, common: CommonDraws) -> np.ndarray:
+def _drawn_shifts(found: Moments, common: CommonDraws) -> np.ndarray:
     """(S, A, draws), at fixed coefficients."""
-    linear, shift = found.linear, np.zeros((*found.dual.shape, 1))
-    if isinstance(linear, WithResidual) and common.noise is not None:
-        shift = linear.perturb(common.noise)[0].shift
-    return nearby_policies(found.state.logits, shift, linear.process.available)
+    if isinstance(found.linear, WithResidual) and common.noise is not None:
+        return found.linear.perturb(common.noise).shift
+    return np.zeros((*found.dual.shape, 1))
 
 
 def _sds(linear: Linearised) -> np.ndarray:

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayes_irl.linalg.blocks import Blocks
 from bayes_irl.linalg.floats import TINY
-from bayes_irl.linalg.softmax import average, like, total
+from bayes_irl.linalg.softmax import average, total
 from bayes_irl.model.priors import LEAST_VARIANCE
 
 
@@ -29,23 +30,18 @@ class StateWeights(NamedTuple):
     damping: np.ndarray | None  # the share of the score that the dual takes, if there is a log
     log_determinant: float
 
-    def weigh(self, offset: np.ndarray) -> np.ndarray:
-        means = [average(level.direction, offset)[:, None] for level in self.levels]
-        weighed = offset - means[0]
-        weighed *= like(self.contrast, offset)
-        for level, mean in zip(self.levels, means, strict=True):
-            weighed += like(level.direction * level.weight[:, None], offset) * mean
-        return weighed
+    def matrix(self) -> Blocks:
+        factors = [(each.direction * each.weight[:, None], each.direction) for each in self.levels]
+        # The contrast is a multiple of the centre.
+        factors[0] = factors[0][0] - self.contrast, factors[0][1]
+        return Blocks(self.contrast, tuple(factors))
 
-    def pull(self, score: np.ndarray) -> np.ndarray | float:
-        """The dual that a score alone brings about."""
+    def pull(self) -> Blocks:
+        """From a score to the dual that it alone brings about."""
         if self.damping is None:
-            return 0.0
-        dual = like(self.damping, score) * score
-        for direction, _, reading in self.levels:
-            assert reading is not None
-            dual -= like(direction, score) * average(reading, score)[:, None]
-        return dual
+            return Blocks(np.zeros(self.contrast.shape))
+        factors = ((-x.direction, x.reading) for x in self.levels if x.reading is not None)
+        return Blocks(self.damping, tuple(factors))
 
     def noise(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Draws (S, A, count) whose covariance is the weight matrix."""

@@ -14,12 +14,8 @@ class Response(NamedTuple):
 
     def plus(self, other: "Response", weights: np.ndarray) -> "Response":
         """Add the columns of `other`, combined with `weights` (columns, ...)."""
-        return Response(
-            *(
-                mine + np.tensordot(theirs, weights, 1)
-                for mine, theirs in zip(self, other, strict=True)
-            )
-        )
+        moves = [np.tensordot(each, weights, 1) for each in other]
+        return Response(*(np.add(x, mine, out=x) for x, mine in zip(moves, self, strict=True)))
 
 
 class Point(NamedTuple):

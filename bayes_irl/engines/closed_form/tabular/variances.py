@@ -1,13 +1,19 @@
 """Pointwise variances of the reward and the potential under a linear model."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from bayes_irl.engines.closed_form.tabular.linearised import Linearised, WithResidual
-from bayes_irl.engines.closed_form.tabular.mixture import batch_sizes
+from bayes_irl.engines.closed_form.tabular.linearised import (
+    DRAW_TOLERANCE,
+    Linearised,
+    WithResidual,
+)
+from bayes_irl.engines.closed_form.tabular.mixture import batch_sizes, in_batches
 from bayes_irl.engines.closed_form.tabular.model import MOST_EXACT_STATES
+from bayes_irl.linalg.multifrontal import FrontalSystem
 from bayes_irl.linalg.solvers import covariance_root
 
 
@@ -17,26 +23,48 @@ class Variances(NamedTuple):
 
 
 def variances(linear: Linearised, draws: int, rng: np.random.Generator) -> Variances:
-    """Exact, except in large problems, where `draws` estimate the part that the potential adds."""
+    """Exact, except in some large problems, where `draws` estimate what the potential adds."""
     model, process = linear.model, linear.process
     moved, root = linear.per_coefficient, linear.coefficient_root
-    reward = _squares((model.features + linear.residual(moved.dual, reported=True)) @ root)
+    reward = linear.residual(moved.dual, reported=True)
+    reward += model.features
+    reward = _squares(np.tensordot(reward, root, 1))
     potential = _squares(
         model.restored("potential", process.basis @ moved.coordinates @ root, root)
     )
     if isinstance(linear, WithResidual):
-        if (part := linear.smooth) is not None:
-            root = covariance_root(part.covariance)
-            noise = linear.noise(part.per_mode.dual @ root, reported=True)
-            reward += _squares(part.term.reward(root) + noise)
-            potential += _squares(process.basis @ part.per_mode.coordinates @ root)
         reward += _variance_given_potential(linear)
-        for left, right in _covariance_factors(linear, draws, rng):
-            first = _reward_per_potential(linear, left)
-            second = first if right is left else _reward_per_potential(linear, right)
-            reward += np.einsum("sad,sad->sa", first, second)
-            potential += np.einsum("sd,sd->s", process.basis @ left, process.basis @ right)
+        for part in chain(_of_smooth_term(linear), _of_potential(linear, draws, rng)):
+            reward += part.reward
+            potential += part.potential
     return Variances(np.maximum(reward, 0), np.maximum(potential, 0) * process.live)
+
+
+def _of_smooth_term(linear: WithResidual) -> Iterator[Variances]:
+    if (part := linear.smooth) is None:
+        return
+    root = covariance_root(part.covariance)
+    for columns in in_batches(linear.model, np.arange(len(root))):
+        own, coordinates = part.term.reward(root[:, columns]), part.per_mode @ root[:, columns]
+        own += _reward_per_offset(linear, linear.process.shape(coordinates) - own)
+        yield Variances(_squares(own), _squares(linear.process.basis @ coordinates))
+
+
+def _of_potential(
+    linear: WithResidual, draws: int, rng: np.random.Generator
+) -> Iterator[Variances]:
+    process, basis = linear.process, linear.process.basis
+    if process.stencil is not None and isinstance(linear.system, FrontalSystem):
+        covariance = linear.system.selected_inverse()
+        blocks = _reward_per_offset(linear, process.stencil.blocks)
+        potential = process.potential_variances(covariance)
+        yield Variances(process.stencil.variances(blocks, covariance), potential)
+        return
+    for left, right in _covariance_factors(linear, draws, rng):
+        first = _reward_per_offset(linear, process.shape(left))
+        second = first if right is left else _reward_per_offset(linear, process.shape(right))
+        potential = np.einsum("sd,sd->s", basis @ left, basis @ right)
+        yield Variances(np.einsum("sad,sad->sa", first, second), potential)
 
 
 def _variance_given_potential(linear: WithResidual) -> np.ndarray:
@@ -45,8 +73,8 @@ def _variance_given_potential(linear: WithResidual) -> np.ndarray:
     return (own + shared - linear.weights.explained(own, shared)) * linear.process.available
 
 
-def _reward_per_potential(linear: WithResidual, coordinates: np.ndarray) -> np.ndarray:
-    return linear.noise(linear.weights.weigh(linear.process.shape(coordinates)), reported=True)
+def _reward_per_offset(linear: WithResidual, offset: np.ndarray) -> np.ndarray:
+    return linear.noise(reported=True) @ (linear.weigh @ offset)
 
 
 def _covariance_factors(
@@ -65,7 +93,7 @@ def _covariance_factors(
     for count in batch_sizes(model, draws):
         noise = linear.weights.noise(count, rng)
         rhs = process.gather(noise) + model.potential_root.T @ rng.standard_normal((size, count))
-        scaled = linear.system.solve(rhs, tolerance=3e-3) / np.sqrt(draws)
+        scaled = linear.system.solve(rhs, tolerance=DRAW_TOLERANCE) / np.sqrt(draws)
         yield scaled, scaled
 
 

@@ -56,9 +56,11 @@ def _is_strained(linear: Linearised) -> bool:
 class Widening:
     """`found` is the fit at the medians of all that is learnt here."""
 
-    def __init__(self, found: Moments, seed: int, tick: Callable[[], object]) -> None:
+    def __init__(
+        self, found: Moments, common: CommonDraws, seed: int, tick: Callable[[], object]
+    ) -> None:
         self.found, self._seed, self._tick = found, seed, tick
-        self.common = CommonDraws.draw(found.linear.model, seed)
+        self.common = common
         self.tables: dict[str, np.ndarray] = {}
         self._learnt: dict[str, ChancePosterior] = {}
         source = found.linear.model.source
