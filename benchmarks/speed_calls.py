@@ -172,6 +172,7 @@ def measure(problem, calls):
     warnings.simplefilter("ignore")
     inputs, fit, _ = PROBLEMS[problem]
     modules = [importlib.import_module(name) for name in IMPORTED]
+    modules += [getattr(birl, name) for name in birl.__all__]
     names = eval(inputs, vars(speed_problems))
     names |= {"birl": birl, "az": modules[0], "subprocess": subprocess}
     figures, names["posterior"] = timed(fit, names)
@@ -197,7 +198,6 @@ def in_a_process(problem, calls, checkout=None):
     settings = {
         "PYTHONPATH": str(Path(checkout or here.parents[1]).resolve()),
         "MPLBACKEND": "Agg",
-        "TQDM_DISABLE": "1",
     }
     with tempfile.TemporaryDirectory() as folder:
         run = subprocess.run(

@@ -18,6 +18,7 @@ from bayes_irl.engines.fit import Fit
 from bayes_irl.errors import InputError
 from bayes_irl.linalg.floats import TINY
 from bayes_irl.linalg.softmax import softmax
+from bayes_irl.linalg.threads import in_parallel
 from bayes_irl.model.likelihoods import behaviour
 from bayes_irl.spaces.survey import ChoiceRows
 
@@ -38,8 +39,15 @@ class Crowd(NamedTuple):
 
     def logits(self, features: np.ndarray) -> np.ndarray:
         """(D, A, n, T, P) from features (n, A, K)."""
-        means = (features @ self.types.mT).swapaxes(1, 2)
-        apart = features.swapaxes(0, 1).reshape(-1, features.shape[2]) @ self.points.mT
+        by_action, (draws, *_, size) = features.swapaxes(0, 1), self.types.shape
+        if self.types.shape[1] > 1:
+            means = features @ self.types.transpose(1, 3, 0, 2).reshape(len(features), size, -1)
+            means = means.reshape(*features.shape[:2], draws, -1).transpose(2, 1, 0, 3)
+        else:
+            means = np.tensordot(self.types[:, 0], by_action, (2, 2)).transpose(0, 2, 3, 1)
+        if not self.points.any():
+            return np.ascontiguousarray(means[..., None])
+        apart = by_action.reshape(-1, size) @ self.points.mT
         return means[..., None] + apart.reshape(*means.shape[:3], 1, -1)
 
 
@@ -49,6 +57,14 @@ class Expected(NamedTuple):
     chances: np.ndarray  # (D, n, A)
     # (D, A, A) how much the expected choosers of each alternative rise along each one's slopes.
     rises: np.ndarray
+
+
+class Run(NamedTuple):
+    """Occasions that are worked on together. Only new people who differ have the last two."""
+
+    rows: np.ndarray
+    covariates: np.ndarray | None
+    shifts: np.ndarray | None  # of the small rule's versions
 
 
 class Forecaster:
@@ -75,6 +91,9 @@ class Forecaster:
     def chances(self, offers: Offers, new_people: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Some occasions at a time, with their chances (D, n, A)."""
         for rows, drawn, rough, exact in self._pieces(offers, new_people, None):
+            if not exact.chances.ndim:
+                yield rows, drawn.chances
+                continue
             # As a ratio, the correction cannot make a small chance negative.
             chances = drawn.chances * (exact.chances + TINY) / (rough.chances + TINY)
             yield rows, chances / np.maximum(chances.sum(axis=2, keepdims=True), TINY)
@@ -128,36 +147,44 @@ class Forecaster:
     ) -> Iterator[tuple[np.ndarray, Expected, Expected, Expected]]:
         """Occasions, with what each draw expects, and the centre by its rule and by the large."""
         known, nothing = self.known(offers, new_people), Expected(np.zeros(()), np.zeros(()))
-        rng = np.random.default_rng([self.fit.settings.seed, 37])
         sd = self.residual_sd[:, None, None] * self._unanchored(offers)[:, None]
+
+        def piece(run: Run) -> tuple[np.ndarray, Expected, Expected, Expected]:
+            rows, shifts, noise = run.rows, run.shifts, None
+            expected = partial(_expected, offers=offers, rows=rows, slopes=slopes)
+            if sd.any():
+                rng = np.random.default_rng([self.fit.settings.seed, 37, rows[0]])
+                noise = sd * rng.standard_normal((*sd.shape[:2], len(rows)))
+            if shifts is None:
+                crowd = self._alike(None if known[rows[0]] < 0 else known[rows])
+                return rows, expected(crowd, noise), nothing, nothing
+            *drawn, small, large = self._strangers(run.covariates, shifts)
+            found = zip(*(expected(crowd, noise) for crowd in drawn), strict=True)
+            versions = (self._draws + shifts[:, None]) % VERSIONS
+            return (
+                rows,
+                Expected(*(np.mean(each, axis=0) for each in found)),
+                Expected(*(each[versions].mean(axis=0) for each in expected(small))),
+                expected(large),
+            )
+
+        return in_parallel(piece, list(self._runs(offers, known)))
+
+    def _runs(self, offers: Offers, known: np.ndarray) -> Iterator[Run]:
+        """A known person's occasions go together, so that their draws are made only once."""
+        order, size = np.argsort(known, kind="stable"), len(self._draws) * len(offers.alternatives)
         for are_new in (False, True):
-            group = np.flatnonzero((known < 0) == are_new)
+            group = order[(known[order] < 0) == are_new]
             differ = are_new and self._population is not None and len(group) > 0
-            step = 1 + PIECE_VALUES // (sd.size * (self._crowd_size if differ else 1))
+            step = 1 + PIECE_VALUES // (size * (self._crowd_size if differ else 1))
             given = self.covariates(offers, group) if differ else None
             starts = range(0, len(group), step)
             # Each piece takes the next versions of the rule, so a total has used them all.
             turns = np.arange(-(-VERSIONS // max(len(starts), 1)))
             for place, start in enumerate(starts):
-                rows = group[part := slice(start, start + step)]
-                expected = partial(_expected, offers=offers, rows=rows, slopes=slopes)
-                noise = sd * rng.standard_normal((*sd.shape[:2], len(rows))) if sd.any() else None
-                if not differ:
-                    crowd = self._alike(None if are_new else known[rows])
-                    yield rows, expected(crowd, noise), nothing, nothing
-                    continue
-                shifts = (place * len(turns) + turns) % VERSIONS
-                *drawn, small, large = self._strangers(
-                    None if given is None else given[part], shifts
-                )
-                found = zip(*(expected(crowd, noise) for crowd in drawn), strict=True)
-                versions = (self._draws + shifts[:, None]) % VERSIONS
-                yield (
-                    rows,
-                    Expected(*(np.mean(each, axis=0) for each in found)),
-                    Expected(*(each[versions].mean(axis=0) for each in expected(small))),
-                    expected(large),
-                )
+                part = slice(start, start + step)
+                shifts = (place * len(turns) + turns) % VERSIONS if differ else None
+                yield Run(group[part], None if given is None else given[part], shifts)
 
     def _unanchored(self, offers: Offers) -> np.ndarray:
         if (anchor := self.fit.model.noise[1].anchor) is None:
@@ -168,7 +195,8 @@ class Forecaster:
         """One person an occasion: one of the fitted `people`, or else the one that all are like."""
         types = self.coefficients[:, None]
         if people is not None:
-            types = np.stack([self._own(int(person)) for person in people], axis=1)
+            who, place = np.unique(people, return_inverse=True)
+            types = np.stack([self._own(int(person)) for person in who], axis=1)[:, place]
         one, none = np.ones((len(types), 1)), np.zeros((len(types), 1, types.shape[2]))
         return Crowd(types[:, :, None], one[..., None], none, self._lapse)
 

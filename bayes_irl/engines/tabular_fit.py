@@ -23,6 +23,7 @@ from bayes_irl.engines.findings import Identification, Interval, Verdict, band_l
 from bayes_irl.engines.fit import FEW_DRAWS, Fit, rows_at
 from bayes_irl.engines.mle_policy import FLOOR, PENALTY, tabular_policy
 from bayes_irl.engines.nuts.samples import Result, Samples
+from bayes_irl.engines.one_shot import OneShotDraws
 from bayes_irl.engines.settings import Settings
 from bayes_irl.engines.sites import Chains
 from bayes_irl.engines.tabular_run import draw_prior, run_tabular, tabular_model_inputs
@@ -103,12 +104,17 @@ class TabularFit(Fit):
         if not names:
             return
         levels, count = np.concatenate(list(map(band_levels, probs))), self.result.n_draws
+        found = {}
+        if one_shot := self._one_shot:
+            drawn = (name for name in names if name in one_shot.names and not self._is_exact(name))
+            found = {name: one_shot.marginals(name, levels) for name in drawn}
+            names = [name for name in names if name not in found]
         streamed = {"policy", "reward", "least_squares_reward"}.intersection(names)
         held = 2 * min(3 * StreamingMarginals.kept(count, levels) + 32, count)
         remedy = "Raise `prob`, or fit with fewer `draws`."
         require_memory(len(streamed) * self._arrays.counts.size * held, "This summary", remedy)
         with progress_bar("Summarising", count, "draws", self.settings.progress) as bar:
-            found = self._finder.find(names, levels, bar.update)
+            found |= self._finder.find(names, levels, bar.update)
         for name, marginals in found.items():
             mean, sd, quantiles = (self._unit(name) * each for each in marginals)
             for index, prob in enumerate(probs):
@@ -170,12 +176,16 @@ class TabularFit(Fit):
 
     def scan_policies(self, states: StateList, visit: Callable[[np.ndarray], None]) -> Marginals:
         few = self.thinned()
-        stream = StreamingMarginals(few.result.n_draws, band_levels(0.9))
-        for _, draws in few.result.batches():
-            stream.add(policy := self._values("policy", draws, None))
-            visit(policy[states.keys])
-        # A large report then needs no second pass.
-        few.bands.setdefault(("policy", 0.9), stream.result())
+        if one_shot := few._one_shot:
+            for policy in one_shot.policies(states.keys):
+                visit(policy)
+        else:
+            stream = StreamingMarginals(few.result.n_draws, band_levels(0.9))
+            for _, draws in few.result.batches():
+                stream.add(policy := self._values("policy", draws, None))
+                visit(policy[states.keys])
+            # A large report then needs no second pass.
+            few.bands.setdefault(("policy", 0.9), stream.result())
         return few.band("policy", states=states)
 
     def mean_policy(self, states: StateList, rough: bool = False) -> np.ndarray:
@@ -383,6 +393,12 @@ class TabularFit(Fit):
     @cached_property
     def _finder(self) -> MarginalFinder:
         return MarginalFinder(self.result)
+
+    @cached_property
+    def _one_shot(self) -> OneShotDraws | None:
+        if not OneShotDraws.suits(self._arrays):
+            return None
+        return OneShotDraws(self._arrays, self.result.coefficient_draws, self.policy_lapses())
 
     @cached_property
     def _directions(self) -> tabular_contrasts.Directions:

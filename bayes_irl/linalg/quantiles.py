@@ -21,13 +21,22 @@ class Marginals(NamedTuple):
     @classmethod
     def of_draws(cls, values: np.ndarray, levels: np.ndarray) -> Self:
         """With the draws on the last axis."""
-        return cls(values.mean(axis=-1), values.std(axis=-1), np.quantile(values, levels, axis=-1))
+        # Sorting is vectorised, and so several times as fast as the selection in `np.quantile`.
+        ordered, ranks = np.array(values, float, order="C"), levels * (values.shape[-1] - 1)
+        ordered.sort()
+        quantiles = np.array([_at_rank(ordered, rank) for rank in ranks])
+        return cls(ordered.mean(axis=-1), ordered.std(axis=-1), quantiles)
 
     @classmethod
     def joined(cls, parts: Iterable[Self]) -> Self:
         """Along their first axis."""
         means, sds, ends = zip(*parts, strict=True)
         return cls(np.concatenate(means), np.concatenate(sds), np.concatenate(ends, axis=1))
+
+
+def _at_rank(ordered: np.ndarray, rank: float) -> np.ndarray:
+    below, above = ordered[..., int(np.floor(rank))], ordered[..., int(np.ceil(rank))]
+    return below + (rank % 1) * (above - below)
 
 
 def mixture_marginals(
@@ -93,8 +102,7 @@ class StreamingMarginals:
         quantiles = []
         for rank in self._ranks:
             place = rank - dropped if rank > self._draws / 2 else rank
-            below, above = ordered[..., int(np.floor(place))], ordered[..., int(np.ceil(place))]
-            quantiles.append(below + (place % 1) * (above - below))
+            quantiles.append(_at_rank(ordered, place))
         shift, squares = self._sums / self._draws
         variance = np.maximum(squares - shift**2, 0) * self._draws / max(self._draws - 1, 1)
         return Marginals(self._origin + shift, np.sqrt(variance), np.array(quantiles))

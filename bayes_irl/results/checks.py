@@ -179,9 +179,8 @@ class Checks:
             f"{percent(tests.counts[region, action] / (tests.visits[region] or 1))} of the choices "
             f"and the model expects {percent(tests.policy[region, action])}."
         )
-        # With one choice in each state, the statistic is 0 but for round-off.
-        tail = self.replicated.tail if self.states_recur else 1.0
-        check = findings.frequencies(tail, self._regions.words, worst, fit.survey.words.action)
+        words = self._regions.words, worst, fit.survey.words.action
+        check = findings.frequencies(self.replicated.tail, *words)
         return check.unless(self.why_too_thin)
 
     def _shares(self) -> Check:

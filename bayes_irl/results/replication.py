@@ -39,7 +39,8 @@ def replicate(
     member = sparse.csr_array((np.ones(len(regions)), (regions, np.arange(len(regions)))))
     # Only whole choices can be simulated, and a sampled state stands for at least one.
     whole = np.round(counts) if sample.states.counts is not None else np.ceil(counts)
-    seen = whole.any(axis=1)
+    # A region's only choice adds nothing to the `misfit`.
+    seen = whole.any(axis=1) & ((member @ whole).sum(axis=1) > 1)[regions]
     visits, pool = whole[seen].sum(axis=1), member[np.unique(regions[seen])][:, seen]
 
     def pooled(values: np.ndarray) -> np.ndarray:
@@ -48,10 +49,11 @@ def replicate(
         return flat.reshape(len(flat), len(values), counts.shape[1]).swapaxes(0, 1)
 
     def visit(policy: np.ndarray) -> None:
-        entropy[:] += entr(policy).sum(axis=(1, 2))
-        if visitors is not None:
-            policy = np.broadcast_to(visitors[..., None], policy.shape)
-        by_state = np.moveaxis(policy[seen], -1, 0)
+        entropy[:] += summed_entropy(policy)
+        if visitors is None:
+            by_state = np.moveaxis(policy[seen], -1, 0)
+        else:
+            by_state = np.broadcast_to(visitors[seen], (policy.shape[2], *visitors[seen].shape))
         simulated = rng.multinomial(visits.astype(int), by_state / (1 + ROUND_OFF))
         chances = pooled(by_state * visits[:, None]) / real.sum(axis=2, keepdims=True)
         worse.extend(misfit(pooled(simulated), chances) >= misfit(real, chances))
@@ -67,6 +69,16 @@ def replicate(
     available = member @ sample.states.available > 0
     tail = float(np.mean(worse))
     return Replicated(band, logged, information, tail, available, member @ counts, mean)
+
+
+def summed_entropy(policy: np.ndarray) -> np.ndarray:
+    """(n,) over the draws of a `policy` (n, A, draws).
+
+    It only ranks the states, and logarithms in single precision are several times as fast.
+    """
+    flat = policy.reshape(len(policy), -1)
+    logs = np.log(np.maximum(flat, np.finfo(np.float32).tiny, dtype=np.float32))
+    return -np.einsum("sv,sv->s", flat, logs)
 
 
 def misfit(counts: np.ndarray, policy: np.ndarray) -> np.ndarray:
