@@ -2,18 +2,28 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from bayes_irl.data.argument_types import Column, Columns, Frame, Label
 from bayes_irl.data.choices import Choosers, OneShot, labelled_rows
 from bayes_irl.data.coding import require_columns
-from bayes_irl.data.features import indicator_features, named_features
-from bayes_irl.data.labels import factorize, listing, locate, match, spelled_alike
-from bayes_irl.data.limits import check_size
+from bayes_irl.data.features import Features, named_features
+from bayes_irl.data.labels import (
+    as_index,
+    distinct_labels,
+    factorize,
+    listing,
+    locate,
+    match,
+    spelled_alike,
+)
 from bayes_irl.data.log import no_choices
 from bayes_irl.data.offers import Offers, TableForm
+from bayes_irl.data.sparse_features import SparseFeatures, dense_features
 from bayes_irl.data.table import InputTable, as_list, stack
 from bayes_irl.errors import InputError
 
@@ -64,21 +74,15 @@ class ComparisonForm(TableForm):
             pairs, outcomes = (np.where(swapped, a[:, ::-1], a) for a in (pairs, outcomes))
         # Games of one pair are one state, unless a column gives them different advantages.
         kind, edges = pd.factorize(np.zeros(len(pairs)) if edge is None else edge, sort=True)
-        keys, state = np.unique(np.column_stack([pairs, kind]), axis=0, return_inverse=True)
+        shape = len(names), len(names), len(edges)
+        codes, state = np.unique(np.ravel_multi_index((*pairs.T, kind), shape), return_inverse=True)
+        keys = np.column_stack(np.unravel_index(codes, shape))
         pairs = keys[:, :2]
-        traits: Mapping
-        if items is None:
-            size = pairs.size * len(names)
-            check_size(size, "array entries", table.source, "Give `features`.")
-            traits = indicator_features(names.to_numpy(), base)
-            form = replace(self, items=names, base=int(sum(traits.values()).argmin()))  # type: ignore[union-attr]
-        else:
-            traits = labelled_rows(InputTable(items, "features"), "item", names, base)[1]
-            form = replace(self, items=names, traits=np.column_stack(list(traits.values())))
-        if edge is not None and "advantage" in traits:
+        form, columns = self._with_items(names, items, base)
+        if edge is not None and "advantage" in columns:
             raise InputError("An item or a feature is called 'advantage' already. Rename it.")
         values = form._features(pairs, None if edge is None else edges[keys[:, 2]])
-        features = named_features([*traits, *["advantage"] * (edge is not None)], values, form)
+        features = form._named([*columns, *["advantage"] * (edge is not None)], values)
         states = pd.MultiIndex([names, names, edges], keys.T, names=[*SIDES, "advantage"])
         if isinstance(self.advantage, bool | np.bool_):
             states = states.droplevel("advantage")
@@ -102,9 +106,11 @@ class ComparisonForm(TableForm):
         features = self._features(places[pairs], _advantage(table, self.advantage))
         weights = np.ones(size) if choosers.weight is None else choosers.weight
         code, people = choosers.who()
-        offered = pd.Index(SIDES), np.ones(pairs.shape, bool), features
+        dense = features if isinstance(features, np.ndarray) else np.zeros((*pairs.shape, 0))
+        offered = pd.Index(SIDES), np.ones(pairs.shape, bool), dense
         rows = table.frame.index, 2 * np.arange(size)
-        return Offers(*offered, counts, counts.sum(axis=1), weights, people, code, *rows)
+        offers = Offers(*offered, counts, counts.sum(axis=1), weights, people, code, *rows)
+        return offers if features is dense else offers._replace(matrix=features)
 
     def _pairs(self, table: InputTable) -> tuple[np.ndarray, pd.Index]:
         columns = table.column(self.first, "first"), table.column(self.second, "second")
@@ -115,13 +121,43 @@ class ComparisonForm(TableForm):
         table.refuse(pairs[:, 0] == pairs[:, 1], sides[1], "That compares an item with itself.")
         return pairs, names
 
-    def _features(self, pairs: np.ndarray, edges: np.ndarray | None) -> np.ndarray:
+    def _with_items(
+        self, names: pd.Index, items: Frame | None, base: Mapping | Label | None
+    ) -> tuple[Self, list[Hashable]]:
+        """The form that knows them, and the names of the features that describe them."""
+        if items is not None:
+            traits = labelled_rows(InputTable(items, "features"), "item", names, base)[1]
+            return replace(self, items=names, traits=np.column_stack([*traits.values()])), [*traits]
+        if isinstance(base, Mapping):
+            raise InputError("Without `features`, `base` must be one of the items.")
+        place = 0 if base is None else int(locate(as_index([base]), names, "item", "base")[0])
+        return replace(self, items=names, base=place), [f"{x}" for x in names.delete(place)]
+
+    def _features(
+        self, pairs: np.ndarray, edges: np.ndarray | None
+    ) -> np.ndarray | sparse.csr_array:
+        """(S, 2, K), or sparse (2S, K) where each item has its own strength."""
         assert self.items is not None
-        if self.traits is None:
-            values = 1.0 * (pairs[..., None] == np.delete(np.arange(len(self.items)), self.base))
-        else:
+        advantage = None if edges is None else np.outer(edges, [1.0, 0.0])
+        if self.traits is not None:
             values = self.traits[pairs]
-        return values if edges is None else np.dstack([values, np.outer(edges, [1.0, 0.0])])
+            return values if advantage is None else np.dstack([values, advantage])
+        flags = sparse.eye_array(len(self.items), format="csr")
+        flags = flags[:, np.delete(np.arange(len(self.items)), self.base)][pairs.ravel()]
+        if advantage is None:
+            return flags
+        return sparse.hstack([flags, sparse.csr_array(advantage.reshape(-1, 1))], format="csr")
+
+    def _named(self, names: list[Hashable], values: np.ndarray | sparse.csr_array) -> Features:
+        assert self.items is not None
+        if isinstance(values, np.ndarray):
+            return named_features(names, values, self)
+        # Any symmetric prior treats two items alike, so they are no variable.
+        if len(self.items) == len(SIDES):
+            return named_features(names, dense_features(values, len(SIDES)), self)
+        variable = np.where(np.arange(len(names)) < len(self.items) - 1, 0, -1)
+        index = distinct_labels(names, "features")
+        return SparseFeatures(index, values, len(SIDES), variable, self)
 
 
 def _advantage(table: InputTable, advantage: Hashable) -> np.ndarray | None:

@@ -35,6 +35,17 @@ class Features:
     variable: np.ndarray | None = None
     source: FeatureSource | None = None
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    def at(self, states: np.ndarray) -> np.ndarray:
+        return self.values[states]
+
+    def largest(self, columns: np.ndarray) -> float:
+        """The greatest size of any value of some features."""
+        return float(np.abs(self.values[..., columns]).max())
+
 
 class Indicator(str):
     """A feature's name that remembers its `variable`, even if that has no name of its own."""

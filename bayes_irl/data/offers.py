@@ -7,8 +7,10 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from bayes_irl.data.features import FeatureSource
+from bayes_irl.data.sparse_features import dense_features
 from bayes_irl.data.table import InputTable
 
 
@@ -27,6 +29,14 @@ class Offers(NamedTuple):
     pair: np.ndarray  # each row's occasion times A plus its alternative, or -1 if not on offer
     # Those of the coding, at the pairs that have features, in order.
     inputs: np.ndarray | None = None
+    # (S·A, K) sparse features. With them, `features` has no columns.
+    matrix: sparse.csr_array | None = None
+
+    def dense(self) -> "Offers":
+        if self.matrix is None:
+            return self
+        features = dense_features(self.matrix, len(self.alternatives))
+        return self._replace(features=features, matrix=None)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

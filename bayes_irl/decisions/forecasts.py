@@ -10,10 +10,12 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.special import ndtri
 
 from bayes_irl.data.labels import match
 from bayes_irl.data.offers import Offers
+from bayes_irl.data.sparse_features import rows_of
 from bayes_irl.engines.fit import Fit
 from bayes_irl.errors import InputError
 from bayes_irl.linalg.floats import TINY
@@ -49,6 +51,11 @@ class Crowd(NamedTuple):
             return np.ascontiguousarray(means[..., None])
         apart = by_action.reshape(-1, size) @ self.points.mT
         return means[..., None] + apart.reshape(*means.shape[:3], 1, -1)
+
+    def sparse_logits(self, matrix: sparse.csr_array, count: int) -> np.ndarray:
+        """(D, A, n, 1, 1) from the features (n·A, K) of `count` occasions, where all are alike."""
+        logits = matrix @ self.types[:, 0, 0].T
+        return logits.reshape(count, -1, len(self.types)).T[..., None, None]
 
 
 class Expected(NamedTuple):
@@ -125,7 +132,7 @@ class Forecaster:
     @cached_property
     def coefficients(self) -> np.ndarray:
         """(D, K) at temperature 1."""
-        return self.fit.draws("coefficients").T[self._draws] / self.fit.model.temperature
+        return self.fit.draws("coefficients").take(self._draws, 1).T / self.fit.model.temperature
 
     @cached_property
     def residual_sd(self) -> np.ndarray:
@@ -299,7 +306,10 @@ def _expected(
     available, features = offers.available[rows], offers.features[rows]
     # A level that all the alternatives share, such as a date, would cost digits.
     first = available.argmax(axis=1)
-    logits = crowd.logits(features - features[np.arange(len(rows)), first, None])
+    if offers.matrix is None:
+        logits = crowd.logits(features - features[np.arange(len(rows)), first, None])
+    else:
+        logits = crowd.sparse_logits(rows_of(offers.matrix, rows, available.shape[1]), len(rows))
     if noise is not None:
         logits += noise[..., None, None]
     if not available.all():

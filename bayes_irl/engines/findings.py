@@ -36,6 +36,8 @@ class Verdict(NamedTuple):
 
 
 PINNED = Verdict("data", "The choices pin it down, given these features.")
+FREE = Verdict("prior", "It can change without changing any logged choice.")
+WEAK = Verdict("prior", "The data say less about it than the prior does.")
 ONE_SIDED = Verdict("prior", "The data bound it on one side at most.")
 
 

@@ -418,6 +418,11 @@ class Fit(ABC):
     def verdict(self, weights: np.ndarray) -> Verdict:
         """Whether the data or the prior set a weighted sum of the coefficients."""
 
+    def set_by_data(self) -> np.ndarray:
+        """(K,) whether each coefficient's own `verdict` is the data."""
+        alone = np.eye(len(self.feature_names))
+        return np.array([self.verdict(each).identified_by == "data" for each in alone])
+
     @abstractmethod
     def trouble(self) -> list[str]:
         """What only this kind of fit can know to be wrong, in plain sentences."""
@@ -430,6 +435,10 @@ class Fit(ABC):
 
     def logit_slopes(self, policy: np.ndarray) -> np.ndarray | None:
         """The log policy's derivatives (n, A, K) in the coefficients, at the default states."""
+        return None
+
+    def leverages(self) -> np.ndarray | None:
+        """(n,) how far each default state's own choices set its policy, if there are no slopes."""
         return None
 
     def why_no_evidence(self, model: Model) -> str | None:
@@ -446,6 +455,10 @@ class Fit(ABC):
     def residual_gain(self) -> float:
         """The log evidence at the learnt residual's median scales, less the features' alone."""
         raise _needs_listed_states("The evidence")
+
+    def added_residual_gain(self, model: Model) -> float:
+        """The `residual_gain` of a `model` that is this one with all those scales learnt."""
+        return self.refit(model).residual_gain()
 
     @abstractmethod
     def log_policies(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -3,7 +3,15 @@
 import numpy as np
 from scipy.sparse.linalg import spsolve
 
-from bayes_irl.engines.findings import MOSTLY_PRIOR, ONE_SIDED, PINNED, Identification, Verdict
+from bayes_irl.engines.findings import (
+    FREE,
+    MOSTLY_PRIOR,
+    ONE_SIDED,
+    PINNED,
+    WEAK,
+    Identification,
+    Verdict,
+)
 from bayes_irl.model.priors import COEFFICIENT_WIDTH, GaussianPrior
 
 # The data's precision in a direction, as a multiple of the default prior's.
@@ -51,9 +59,9 @@ class Freedoms:
         """On such a sum, from its posterior `variance` and whether it is open on one side."""
         size = np.linalg.norm(weights * self.widths)
         if np.linalg.norm(weights * self.widths @ self._free) > np.sqrt(FREE_SHARE) * size:
-            return Verdict("prior", "It can change without changing any logged choice.")
+            return FREE
         if is_open:
             return ONE_SIDED
         if variance > MOSTLY_PRIOR * self.prior_variance(weights):
-            return Verdict("prior", "The data say less about it than the prior does.")
+            return WEAK
         return PINNED

@@ -17,6 +17,7 @@ from bayes_irl.engines.basis_fit import BasisFit
 from bayes_irl.engines.compared_fit import ComparedFit
 from bayes_irl.engines.fit import Fit
 from bayes_irl.engines.layered_fit import LayeredFit
+from bayes_irl.engines.league_fit import LeagueFit
 from bayes_irl.engines.settings import Method, Settings
 from bayes_irl.engines.tabular_fit import TabularFit
 from bayes_irl.engines.tabular_two_step import listed_log_policy
@@ -203,4 +204,5 @@ def fitted(model: Model, settings: Settings) -> Posterior:
             "The closed form needs a Normal or MultivariateNormal `coefficient_prior`, but it is "
             f'{model.coefficients.prior.description}. Use `method="nuts"`, which takes any.'
         )
-    return announced(fit_class(model.task.space).run(model, settings))
+    kind = LeagueFit if LeagueFit.suits(model, settings) else fit_class(model.task.space)
+    return announced(kind.run(model, settings))

@@ -117,7 +117,8 @@ def _offers(fit: Fit, table: GivenTable, what: str, with_choices: bool = False) 
     if table is None:
         return _fitted_offers(fit, form)
     frame = frame_or_file(table, form.named, FileOptions(None, form.decimal, form.encoding))
-    return form.offers(InputTable(frame, "the new table"), with_choices)
+    offers = form.offers(InputTable(frame, "the new table"), with_choices)
+    return offers if fit.population is None else offers.dense()
 
 
 def _fitted_offers(fit: Fit, form: TableForm) -> Offers:

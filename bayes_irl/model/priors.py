@@ -60,7 +60,15 @@ class GaussianPrior:
 
     def cost(self, value: np.ndarray) -> float:
         """Minus the log density, up to a constant."""
-        return 0.5 * float(np.sum((self.root @ (value - self.mean)) ** 2))
+        return 0.5 * float(np.sum(self.whiten(value - self.mean) ** 2))
+
+    def whiten(self, deviations: np.ndarray) -> np.ndarray:
+        """From deviations (K, ...) about the mean to standard normals."""
+        return self.root @ deviations
+
+    def colour(self, normal: np.ndarray) -> np.ndarray:
+        """The inverse of `whiten`."""
+        return scipy.linalg.solve_triangular(self.root.toarray(), normal, lower=True)
 
     def covariance_root(self) -> np.ndarray:
         return np.linalg.inv(self.root.toarray())

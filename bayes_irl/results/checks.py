@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_irl.data.log import Log
+from bayes_irl.data.sparse_features import SparseFeatures
 from bayes_irl.data.wording import action_name, number, percent
 from bayes_irl.engines.fit import Fit
 from bayes_irl.engines.panelists import OwnPolicies
@@ -110,7 +111,7 @@ class Checks:
         tests, region = self.score_tests, self.fit.survey.words.region
         if not self.states_recur:
             return f"no {region} holds more than one choice"
-        if tests.dispersion_information() >= NOISE_INFORMATION:
+        if tests.dispersion_information(self.fit.leverages()) >= NOISE_INFORMATION:
             return None
         if dispersion_information(tests.visits, tests.policy).sum() >= NOISE_INFORMATION:
             return "the coefficients are free to fit almost any counts"
@@ -159,7 +160,7 @@ class Checks:
         learnt = all(scale.is_learnt for scale in model.scales)
         free = model if learnt else model.with_scales(dict.fromkeys(names, "learnt"))
         if not (reason := fit.why_held_out(free)):
-            gain = (fit if learnt else fit.refit(free)).residual_gain()
+            gain = fit.residual_gain() if learnt else fit.added_residual_gain(free)
             return findings.features_by_evidence(gain, learnt)
         if scores.usable_folds(fit, 2) < 2:
             return None
@@ -291,11 +292,17 @@ class Checks:
     def _feature_directions(self) -> Iterator[tuple[Way, np.ndarray]]:
         """Those that weigh most in the choices, and pairs whose spreads were taken to be apart."""
         fit, slopes, population = self.fit, self._slopes, self.fit.population
+        features, names, mode = fit.model.coefficients.features, fit.feature_names, fit.mode
         if slopes is None:
-            slopes = fit.survey.columns(fit.model.coefficients.features, self.sample.states)
+            if isinstance(features, SparseFeatures):
+                squares = features.matrix.power(2).sum(axis=0) * mode**2
+                few = np.argsort(-squares, kind="stable")[:MOST_DIRECTIONS]
+                slopes, names, mode = features.take(few), names[few], mode[few]
+            else:
+                slopes = fit.survey.columns(features, self.sample.states)
             slopes = slopes - slopes[:, :1]
-        sizes, names = np.tensordot(self.sample.counts, slopes**2, 2) ** 0.5, fit.feature_names
-        order = np.argsort(-sizes * np.abs(fit.mode), kind="stable")
+        sizes = np.tensordot(self.sample.counts, slopes**2, 2) ** 0.5
+        order = np.argsort(-sizes * np.abs(mode), kind="stable")
         scaled = {k: slopes[..., k] / sizes[k] for k in order[sizes[order] > 0][:MOST_DIRECTIONS]}
         varying = [] if population is None else population.moving[population.own_varying]
         for each, values in scaled.items():

@@ -72,7 +72,8 @@ def probability(
 def _pair_verdict(fit: Fit, of: str, states: StateList, table: np.ndarray) -> Verdict:
     survey = fit.survey
     if of == "reward" and not fit.model.has_residual:
-        explained = np.tensordot(table, survey.columns(fit.model.coefficients.features, states), 2)
+        used, features = table.any(axis=1), fit.model.coefficients.features
+        explained = np.tensordot(table[used], survey.columns(features, states.take(used)), 2)
         if not explained.any():
             return Verdict("prior", "The features make it 0, whatever the data.")
         return fit.verdict(explained)

@@ -23,6 +23,8 @@ from bayes_irl.spaces.survey import StateList
 
 # The dimensions that may be too long to draw unasked.
 LONG = {"state", "action", "person"}
+# Nor is any other variable with more values than this, as the strengths of many items have.
+MOST_UNASKED = 5_000_000
 
 
 def posterior_tree(
@@ -37,8 +39,12 @@ def posterior_tree(
         shape = map(len, fit.axes[name]) if name in fit.rows else values.shape[1:]
         return values.reshape(*leading, *shape)
 
+    def is_large(name: str) -> bool:
+        is_long = bool(LONG.intersection(dimensions[name]))
+        return is_long or len(fit.rows[name]) * fit.settings.n_draws > MOST_UNASKED
+
     dimensions = _dimensions(fit)
-    large = {n: (each, partial(by_chain, n)) for n, each in dimensions.items() if LONG & set(each)}
+    large = {n: (each, partial(by_chain, n)) for n, each in dimensions.items() if is_large(n)}
     small = {n: (each, by_chain(n)) for n, each in dimensions.items() if n not in large}
     posterior = deferred_dataset(large, _coordinates(fit, shown, leading).assign(small))
     attributes = {"inference_library": "bayes_irl", "method": fit.settings.method}

@@ -59,11 +59,11 @@ def _column_prior(term: ColumnTerm, unit: float) -> Marginal:
     def draw(count: int, rng: np.random.Generator) -> np.ndarray:
         # The last row is for the group -1, which has no scale.
         scales = np.array([*(x.quantile(rng.random(count)) for x in term.scales), np.ones(count)])
-        deviations = prior.covariance_root() @ rng.standard_normal((len(term), count))
+        deviations = prior.colour(rng.standard_normal((len(term), count)))
         return unit * (prior.mean[:, None] + scales[term.group] * deviations)
 
     def log_density(values: np.ndarray) -> np.ndarray:
-        squares = (prior.root @ (values / unit - prior.mean[:, None])) ** 2
+        squares = prior.whiten(values / unit - prior.mean[:, None]) ** 2
         total = -squares[term.group < 0].sum(axis=0) / 2
         for index, scale in enumerate(term.scales):
             members, sds = term.group == index, scale.quantile(LEVELS)[:, None]

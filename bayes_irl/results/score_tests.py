@@ -64,11 +64,13 @@ class ScoreTests:
         shares = np.array([chosen, predicted]) / max(times, 1)
         return PoolTest(float(p_value), float(sizes @ sizes / 2), worst, *shares.tolist())
 
-    def dispersion_information(self) -> float:
+    def dispersion_information(self, leverages: np.ndarray | None = None) -> float:
         """As the function of that name, less the part that the coefficients fit exactly."""
-        leverage = self.expected * np.sum(self._fitted**2, axis=1).reshape(self.expected.shape)
+        if leverages is None:
+            squares = np.sum(self._fitted**2, axis=1).reshape(self.expected.shape)
+            leverages = np.sum(self.expected * squares, axis=1)
         freedom = np.maximum(np.count_nonzero(self.offered, axis=1) - 1, 1)
-        left = np.maximum(1 - leverage.sum(axis=1) / freedom, 0)
+        left = np.maximum(1 - leverages / freedom, 0)
         return float(left**2 @ dispersion_information(self.visits, self.policy))
 
 

@@ -9,6 +9,8 @@ from bayes_irl.results.checks import Checks
 
 # In prior standard deviations: an estimate this far out is being held back.
 FAR = 3
+# A large league can have thousands of unbeaten items, and nobody reads so long a warning.
+MOST_NAMED = 60
 
 
 def find_trouble(checks: Checks) -> list[str]:
@@ -105,4 +107,4 @@ def _about_coefficients(fit: Fit) -> list[str]:
             "prior is holding the estimate back. Widen `coefficient_prior`.",
         ),
     ]
-    return [text.format(listing(names[mask], len(names))) for mask, text in findings if mask.any()]
+    return [text.format(listing(names[mask], MOST_NAMED)) for mask, text in findings if mask.any()]

@@ -10,7 +10,7 @@ from bayes_irl.engines.basis_fit import BasisFit
 from bayes_irl.engines.fit import Fit
 from bayes_irl.errors import InputError
 from bayes_irl.model.terms.random_effects import RandomEffects
-from bayes_irl.results.draws import LONG, posterior_tree
+from bayes_irl.results.draws import LONG, MOST_UNASKED, posterior_tree
 from bayes_irl.results.files import checked_path
 from bayes_irl.storage.archive import FORMAT_VERSION, read_archive, write_archive
 from bayes_irl.storage.functions import with_functions, without_functions
@@ -52,8 +52,9 @@ def _readable_groups(fit: Fit) -> dict[str, xr.Dataset]:
     posterior = tree["posterior"].to_dataset()
     mean, sd, (lower, upper) = fit.band("reward")
     band = {"mean": mean, "sd": sd, "lower": lower, "upper": upper}
+    large = [name for name, each in posterior.data_vars.items() if each.size > MOST_UNASKED]
     groups = {
-        "posterior": posterior.drop_dims(LONG, errors="ignore"),
+        "posterior": posterior.drop_vars(large).drop_dims(LONG, errors="ignore"),
         "reward": xr.Dataset(
             {name: (("state", "action"), values) for name, values in band.items()},
             {**posterior["state"].coords, "action": posterior["action"]},

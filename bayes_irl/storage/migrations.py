@@ -33,7 +33,12 @@ def _from_2(old: Tree) -> Tree:
     return _finite_from_2(old) if old["kind"] == "finite" else _continuous_from_2(old)
 
 
-MIGRATIONS: dict[int, Callable[[Tree], Tree]] = {1: _from_1, 2: _from_2}
+def _from_3(old: Tree) -> Tree:
+    """Format 4 only added kinds of record."""
+    return old
+
+
+MIGRATIONS: dict[int, Callable[[Tree], Tree]] = {1: _from_1, 2: _from_2, 3: _from_3}
 
 
 def _finite_from_2(old: Tree) -> Tree:

@@ -17,12 +17,16 @@ from bayes_irl.data.demonstrations import Demonstrations
 from bayes_irl.data.features import Features
 from bayes_irl.data.log import Log
 from bayes_irl.data.network import RoadNetwork
+from bayes_irl.data.sparse_features import SparseFeatures
 from bayes_irl.data.trips import TripColumns
 from bayes_irl.engines.basis_fit import BasisFit
 from bayes_irl.engines.closed_form.basis.draws import ContinuousDraws
 from bayes_irl.engines.closed_form.basis.policy import SoftmaxPolicy
 from bayes_irl.engines.closed_form.layered.draws import Diagnosis, Drawn
 from bayes_irl.engines.closed_form.layered.pooled import Recipes
+from bayes_irl.engines.closed_form.league.league import League
+from bayes_irl.engines.closed_form.league.mixture import Ratings
+from bayes_irl.engines.closed_form.league.propagation import OddsSites, Propagated
 from bayes_irl.engines.closed_form.people.layout import Parameters
 from bayes_irl.engines.closed_form.people.persons import PersonSites
 from bayes_irl.engines.closed_form.people.pooled import Correction
@@ -33,12 +37,14 @@ from bayes_irl.engines.closed_form.tabular.profile import Shape
 from bayes_irl.engines.closed_form.tabular.scales import ScalePosterior
 from bayes_irl.engines.compared_fit import ComparedFit
 from bayes_irl.engines.layered_fit import LayeredFit
+from bayes_irl.engines.league_fit import LeagueFit
 from bayes_irl.engines.nuts.samples import Samples
 from bayes_irl.engines.population import Population
 from bayes_irl.engines.settings import Settings
 from bayes_irl.engines.tabular_fit import TabularFit
 from bayes_irl.engines.tasks_fit import TasksFit
 from bayes_irl.linalg.quantiles import Marginals
+from bayes_irl.model.category_prior import CategoryPrior
 from bayes_irl.model.chances import Chance
 from bayes_irl.model.likelihoods import Choices, KnownPolicy
 from bayes_irl.model.model import Model, ModelTask
@@ -113,6 +119,7 @@ SCHEMA = {
     ),
     "covariates": Record(Covariates, "people names values"),
     "gaussian prior": Record(GaussianPrior, "mean root description"),
+    "category prior": Record(CategoryPrior, "sds variable description"),
     "scale": Record(Scale, "name fixed log_density description"),
     "chance": Record(Chance, "name fixed log_density description is_optional"),
     # The data.
@@ -127,6 +134,7 @@ SCHEMA = {
         getters={"state_name": lambda log: pack_label(log.state_name)},
     ),
     "features": Record(Features, "names values variable source"),
+    "sparse features": Record(SparseFeatures, "names matrix n_actions variable source"),
     "feature coding": Record(FeatureCoding, "columns levels values formula shared full"),
     "choice form": _form(
         ChoiceForm,
@@ -202,6 +210,16 @@ SCHEMA = {
     ),
     "samples": Record(Samples, "approximation stored chains statistics"),
     "draws": Record(Draws, "coefficients scales reward log_policy potential lapse discount"),
+    # A fit of comparisons among many items.
+    "league fit": Record(
+        LeagueFit,
+        "model settings ratings moments",
+        getters={"moments": lambda fit: {"coefficients": fit.moments["coefficients"]}},
+    ),
+    "league": Record(League, "model=source"),
+    "ratings": Record(Ratings, "league nodes weights density mode converged seed"),
+    "propagated": Record(Propagated, "spread sites mean variance third log_mass converged"),
+    "odds sites": Record(OddsSites, "precision shift"),
     # A fit over continuous states.
     "continuous fit": Record(
         BasisFit,

@@ -107,7 +107,7 @@ def test_a_loaded_posterior_answers_further_questions(posterior, saved):
 
 def test_plain_xarray_opens_the_file(posterior, saved):
     tree = xr.load_datatree(saved)
-    assert tree.attrs["format_version"] == 3
+    assert tree.attrs["format_version"] == 4
     xr.testing.assert_equal(tree.posterior.coefficients, posterior.draws.posterior.coefficients)
     np.testing.assert_array_equal(
         tree.reward["sd"].values.ravel(), posterior.summary("reward")["sd"]
@@ -131,7 +131,7 @@ def test_version_one_files_open(name, tmp_path):
 
 @pytest.mark.parametrize("path", sorted(SAVED.glob("*.nc")), ids=lambda path: path.stem)
 def test_earlier_formats_keep_their_summaries(path, tmp_path):
-    """The table holds some rows of each summary, as version 0.2.0 gave them."""
+    """The table holds some rows of each summary, as the version that saved it gave them."""
     expected, loaded = pd.read_csv(SAVED / "summaries.csv"), birl.load(path)
     loaded.save(tmp_path / "again.nc")
     tables = list(expected[expected["file"] == path.stem].groupby("name"))
@@ -163,7 +163,7 @@ def test_the_schema_has_not_moved():
         for tag, record in SCHEMA.items()
     }
     digest = hashlib.sha256(json.dumps(keys, sort_keys=True).encode()).hexdigest()
-    assert (FORMAT_VERSION, digest[:12]) == (3, "28d2f0819737")
+    assert (FORMAT_VERSION, digest[:12]) == (4, "9170c0e878b8")
 
 
 def test_a_failed_write_leaves_the_old_file(posterior, saved, monkeypatch):

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from bayes_irl.data.argument_types import FeatureSet, NamedFeatures
 from bayes_irl.data.demonstrations import Demonstrations
@@ -16,6 +15,7 @@ from bayes_irl.data.features import Features
 from bayes_irl.data.labels import locate, show
 from bayes_irl.errors import InputError
 from bayes_irl.model import priors
+from bayes_irl.model.category_prior import CategoryPrior
 from bayes_irl.model.priors import GaussianPrior, Scale
 from bayes_irl.model.terms.term import ColumnTerm
 from bayes_irl.spaces.space import Space
@@ -88,12 +88,9 @@ def _with_categories(
     """
     if not isinstance(features, Features) or (variable := features.variable) is None:
         return term
-    root, scales = term.prior.root.toarray(), []
+    scales = []
     for index in range(variable.max() + 1):
-        members = np.flatnonzero(variable == index)
-        factor = np.linalg.cholesky(np.eye(len(members)) + 1)
-        root[np.ix_(members, members)] = np.tril(np.linalg.inv(factor))
-        unit = np.abs(features.values[..., members]).max() or 1
+        unit = features.largest(np.flatnonzero(variable == index)) or 1
         width = SPREAD_SHARE * priors.COEFFICIENT_WIDTH / unit
         scales.append(Scale.half_normal(f"category_{index}", width, temperature))
     words = f"categories alike, with a spread ~ {scales[0].description}"
@@ -101,7 +98,7 @@ def _with_categories(
         words += (
             f"; others {GaussianPrior.independent(0 * others, others, temperature).description}"
         )
-    prior = GaussianPrior(term.prior.mean, sparse.csr_array(root), words)
+    prior = CategoryPrior(np.where(variable < 0, widths, 1.0), variable, words)
     return replace(term, scales=tuple(scales), prior=prior, group=variable)
 
 

@@ -26,11 +26,10 @@ def band_columns(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def coefficients(fit: Fit) -> Section | None:
-    if not (count := len(fit.feature_names)):
+    if not len(fit.feature_names):
         return None
     table, point = summarise(fit, "coefficients"), fit.sound_least_squares()
-    by_data = np.array([fit.verdict(each).identified_by == "data" for each in np.eye(count)])
-    order = _clearest_first(table)
+    by_data, order = fit.set_by_data(), _clearest_first(table)
     ranked = table.iloc[order[by_data[order]]]
     findings, noun = [], "coefficient" if fit.population is None else "mean coefficient"
     for rows, verb in (

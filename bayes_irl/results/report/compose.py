@@ -36,9 +36,8 @@ def write_report(
             f"To save time, the bands over states use {shown.settings.n_draws} draws, so their "
             "ends may differ a little from those of the posterior's own summaries."
         )
-    one_shot = (
-        fit.face is fit and fit.demos is not None and not fit.space.discount and checks.can_pool
-    )
+    one_shot = fit.face is fit and fit.demos is not None and not fit.space.discount
+    one_shot = one_shot and (bool(fit.model.form) or checks.can_pool)
     # A log with no future may be such a table in all but name.
     is_table = one_shot and (
         bool(fit.model.form) or pools.compares_items(fit.survey) or not checks.states_recur

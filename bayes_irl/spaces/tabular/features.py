@@ -42,10 +42,8 @@ def align_features(
     shape = mdp.available.shape
     if isinstance(given, Features):
         whole = (*shape, len(given.names))
-        if given.values.shape not in (whole, by_step and (mdp.horizon, *whole)):
-            raise InputError(
-                f"features has shape {given.values.shape}, which does not fit {mdp!r}."
-            )
+        if given.shape not in (whole, by_step and (mdp.horizon, *whole)):
+            raise InputError(f"features has shape {given.shape}, which does not fit {mdp!r}.")
         return given
     source = ""
     features: Mapping

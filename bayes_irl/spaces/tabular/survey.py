@@ -76,7 +76,7 @@ class TabularSurvey(Survey):
         return {"state": self.labels(states)}
 
     def columns(self, features: NamedFeatures, states: StateList) -> np.ndarray:
-        return cast(Features, features).values[states.keys]
+        return cast(Features, features).at(states.keys)
 
     def mean_variance(self, weights: PairValues | None) -> float:
         return 1.0 if weights is None else np.mean(1 / np.asarray(weights)[self.space.available])
