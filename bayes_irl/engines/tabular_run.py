@@ -15,7 +15,7 @@ from bayes_irl.engines.closed_form.tabular.mixture import Mixture
 from bayes_irl.engines.closed_form.tabular.model import Draws, TabularModel
 from bayes_irl.engines.closed_form.tabular.pooled import TabularPooled
 from bayes_irl.engines.closed_form.tabular.widening import smooth_of
-from bayes_irl.engines.nuts.samples import Result, Samples
+from bayes_irl.engines.nuts.samples import Result, Samples, kept_room
 from bayes_irl.engines.population import Population
 from bayes_irl.engines.prior_draws import draw_terms, paying_cycles
 from bayes_irl.engines.recent import remembered
@@ -140,8 +140,11 @@ def _check_room(model: TabularModel, settings: Settings) -> None:
         raise InputError(
             "A known policy with no residual leaves nothing to sample. Use the closed form."
         )
+    # Where the states mix globally, the whitening's factors fill in.
+    is_filled = model.process.method != "sparse" and not model.features_only
     require_memory(
-        settings.n_draws * (3 * pairs + states) + 4 * states**2 * (not model.features_only),
+        sum(kept_room(settings.n_draws * each) for each in (pairs, pairs, states))
+        + 30 * states**2 * is_filled,
         "NUTS, which keeps every draw,",
         'Lower `draws` or `chains`, or use `method="closed_form"`.',
     )

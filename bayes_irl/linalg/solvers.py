@@ -59,7 +59,7 @@ def choose_method(graph: sparse.csr_array, hubs: np.ndarray) -> Method:
     return "sparse" if bandwidth <= 8 * np.sqrt(size) else "iterative"
 
 
-def _superlu(matrix: sparse.sparray, ordering: str) -> sparse_linalg.SuperLU:
+def superlu(matrix: sparse.sparray, ordering: str) -> sparse_linalg.SuperLU:
     # Our matrices are positive definite or diagonally dominant, so they need no pivoting.
     try:
         return sparse_linalg.splu(
@@ -85,7 +85,7 @@ class Ordering:
         if self._order is None:
             # Minimum degree takes quadratic time on dense columns, so hubs simply go last.
             local = np.flatnonzero(~self._hubs)
-            found = _superlu(matrix[local][:, local], "MMD_AT_PLUS_A").perm_c
+            found = superlu(matrix[local][:, local], "MMD_AT_PLUS_A").perm_c
             self._order = np.concatenate([local[np.argsort(found)], np.flatnonzero(self._hubs)])
         return self._order
 
@@ -97,7 +97,7 @@ class SparseSystem:
         self._rank[self._order] = np.arange(len(self._order))
         rows = matrix.tocsr()[self._order]
         ordered = sparse.csr_array((rows.data, self._rank[rows.indices], rows.indptr), rows.shape)
-        self._factors = _superlu(ordered, "NATURAL")
+        self._factors = superlu(ordered, "NATURAL")
 
     def solve(
         self, rhs: np.ndarray, *, transpose: bool = False, tolerance: float = TIGHT

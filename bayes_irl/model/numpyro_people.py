@@ -161,7 +161,9 @@ class PersonRows(NamedTuple):
         """(P, T) under policies (T, n, A) that each person's `inputs` (N, T, V + M) move."""
         own = log_policies.mT[..., self.state]
         if inputs is not None:
-            own += jnp.einsum("ptc,pcaw->tapw", inputs[self.person], self.surface)
+            # As a matrix product, its gradient would transpose the whole surface each time.
+            moves = jnp.sum(inputs[self.person][..., None, None] * self.surface[:, None], axis=2)
+            own += moves.transpose(1, 2, 0, 3)
             own = jax.nn.log_softmax(own, axis=1, where=self.available)
         own = jnp.where(self.available, own, 0)
         if lapse is not None:

@@ -10,7 +10,7 @@ from numpyro.infer.util import log_density
 
 import bayes_irl as birl
 from bayes_irl.engines import tabular_run
-from bayes_irl.engines.nuts import chains, sparse_setup
+from bayes_irl.engines.nuts import chains, kernel, sparse_setup
 from bayes_irl.engines.nuts.chance_whitening import KNOTS, ChanceMap, ChanceWhitening
 from bayes_irl.engines.nuts.inputs import tabular_inputs
 from tests.dense import random_problem, value_iteration
@@ -105,13 +105,13 @@ def test_the_engines_agree_and_new_data_need_no_new_compilation(monkeypatch):
         assert exact["r_hat"].max() < 1.02
     assert nuts.draws.posterior["reward"].shape == (4, 600, 16, 5)
 
-    compiled = chains._advance._cache_size()
-    monkeypatch.setattr(chains, "WARMUP", chains.CHUNK)  # these draws need not be good
+    compiled = kernel.compiled_transition()._cache_size()
+    monkeypatch.setattr(chains, "WINDOWS", (1,))  # these draws need not be good
     monkeypatch.setattr(chains, "RETRIES", 0)
     with pytest.warns(birl.FitWarning) as caught:
         short, again = (fit(1, method="nuts", draws=12).summary() for _ in range(2))
     assert any("Raise `draws`" in str(each.message) for each in caught)
-    assert chains._advance._cache_size() == compiled
+    assert kernel.compiled_transition()._cache_size() == compiled
     assert short.equals(again)
 
 

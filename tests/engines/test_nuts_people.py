@@ -178,7 +178,7 @@ def test_types_keep_their_labels_when_a_chain_swaps_them(prepared):
     arguments, options = panel(0.0)[0], {"residual": None, "people": birl.People(["b"], types=2)}
     data, closed = prepared(*arguments, **options), birl.fit(*arguments, **options)._fit.population
     zeros = {name: np.zeros(shape) for name, shape in data[1].shapes(data[0]).items()}
-    draw = jax.device_get(jax.jit(sampler._record)(zeros, data))
+    draw = jax.device_get(jax.jit(sampler._energy)(zeros, data)[1])
     sites = {name: np.stack([value, value]) for name, value in draw.items()}
     for name, axis in {"types": 0, "share_logits": 1, "membership": 1, "own": 1}.items():
         sites[f"people/drawn_{name}"][1] = np.flip(draw[f"people/drawn_{name}"], axis)

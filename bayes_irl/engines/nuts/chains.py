@@ -1,128 +1,118 @@
-"""Vectorised chains of NumPyro's NUTS, compiled once for each shape of problem.
+"""Chains of NUTS on every core, compiled once for each shape of problem.
 
-`numpyro.infer.MCMC` compiles its loop again on each run, even with `jit_model_args`, so it would
-pay for every fit, every retry and every tick of the progress bar.
+`numpyro.infer.MCMC` compiles its loop again on each run, and reaches a second core only through a
+global setting. Here threads call one compiled transition, which releases the interpreter's lock.
 """
 
 from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+from functools import partial, reduce
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from numpyro.infer.hmc import HMCState, hmc
 
-WARMUP = 300
-CHUNK = 25
+from bayes_irl.engines.nuts.kernel import STATISTICS, Reference, Target, state_at, transition
+from bayes_irl.engines.nuts.samples import kept_type
+from bayes_irl.engines.nuts.warmup import FIRST_STEP, DrawSums, StepSearch, stopping
+from bayes_irl.linalg.threads import in_parallel
+
+# The iterations between two meetings of the chains, when an interrupt is also seen.
+CHUNK = 20
+# The warm-up's windows, in chunks. The first only finds the bulk, and the last only the step. The
+# reference is refitted after each of the others.
+WINDOWS = (1, 1, 2, 4, 5, 2)
+WARMUP = CHUNK * sum(WINDOWS)
+# From the second refit on, the warm-up ends once no log sd moves by more than this.
+SETTLED = 0.1
 RETRIES = 2
-TARGET_ACCEPTANCE = 0.85
+
+type Kept = dict[str, np.ndarray]
 
 
-type Arrays = dict[str, jax.Array]
+class _Chain:
+    """Its random numbers are its own, so no draw depends on how the threads take turns."""
 
+    def __init__(self, target: Target, data: object, number: int, rng: np.random.Generator) -> None:
+        self.move, self.number = partial(transition, target, data, rng), number
+        self.state = state_at(target, data, rng.uniform(-1, 1, target.size))
+        self.search = StepSearch(FIRST_STEP)
 
-class Target[Data](NamedTuple):
-    """Two module-level functions of (position, data): the energy, and what to keep of a draw.
+    def warm_up(self, reference: Reference) -> DrawSums:
+        sums = DrawSums.empty(len(reference.mean))
+        for _ in range(CHUNK):
+            self.state, statistics = self.move(self.state, reference, self.search.step)
+            self.search.update(statistics["acceptance_rate"])
+            sums = sums.plus(DrawSums.of(self.state, reference))
+        return sums
 
-    The position is a dict of arrays, scaled to be close to standard normal.
-    """
-
-    energy: Callable[[Arrays, Data], jax.Array]
-    record: Callable[[Arrays, Data], Arrays]
+    def draw(
+        self, reference: Reference, step: float, places: range, kept: tuple[Kept, Kept]
+    ) -> None:
+        for place in places:
+            self.state, statistics = self.move(self.state, reference, step)
+            for name, value in self.state.record.items():
+                kept[0][name][self.number, place] = value
+            for name, figure in statistics.items():
+                kept[1][name][self.number, place] = figure
 
 
 def run_chains[Data](
     target: Target[Data],
     data: Data,
-    shapes: dict[str, tuple[int, ...]],
     *,
     chains: int,
     draws: int,
     seed: int,
     tick: Callable[[int], object] = lambda count: None,
-) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+) -> tuple[Kept, Kept]:
     """The records and the sampler's statistics, each array (chains, draws, ...).
 
     Call it inside `jax.enable_x64`. `tick` is told of the iterations as they finish.
     """
-    rng = np.random.default_rng([seed, 6])
-    positions = {name: rng.uniform(-1, 1, (chains, *shape)) for name, shape in shapes.items()}
-    keys = jax.random.split(jax.random.PRNGKey(rng.integers(2**31)), chains)
-    data = jax.device_put(data)
-    state = _start(target, positions, keys, data)
-    for _ in range(WARMUP // CHUNK):
-        state, chunk = jax.block_until_ready(_advance(target, state, data))
-        tick(CHUNK)
-    kept = jax.tree.map(lambda x: np.empty((chains, draws, *x.shape[2:]), x.dtype), chunk)
+    data, rngs = jax.device_put(data), np.random.default_rng([seed, 6]).spawn(chains)
+    every = [_Chain(target, data, number, rng) for number, rng in enumerate(rngs)]
+    reference, step = _warm_up(every, target.size, tick)
+    records = {
+        name: np.empty((chains, draws, *each.shape), kept_type(chains * draws * each.size))
+        for name, each in every[0].state.record.items()
+    }
+    statistics: Kept = {name: np.empty((chains, draws), kind) for name, kind in STATISTICS.items()}
     done, retries = 0, RETRIES
     while done < draws:
-        state, chunk = _advance(target, state, data)
-        count = min(CHUNK, draws - done)
-        for whole, part in zip(jax.tree.leaves(kept), jax.tree.leaves(chunk), strict=True):
-            whole[:, done : done + count] = np.asarray(part)[:, :count]
-        done += count
-        tick(count)
-        if retries and kept[1]["diverging"][:, :done].sum() > max(1, done * chains / 1000):
+        places = range(done, done := min(done + CHUNK, draws))
+        _on_each(every, _Chain.draw, reference, stopping(step), places, (records, statistics))
+        tick(len(places))
+        if retries and statistics["diverging"][:, :done].sum() > max(1, done * chains / 1000):
             # The adapted step is too long for some corner, so start again with a shorter one.
-            shorter = state.adapt_state._replace(step_size=state.adapt_state.step_size / 2)
             tick(-done)
-            state, done, retries = state._replace(adapt_state=shorter), 0, retries - 1
-    return kept
+            step, done, retries = step / 2, 0, retries - 1
+    return records, statistics
 
 
-def energy_at[Data](
-    target: Target[Data], data: Data, chains: int
-) -> Callable[[Arrays], tuple[float, Arrays]]:
-    """The energy and its gradient at one position, from code that `run_chains` compiles anyway."""
-    keys, data = jax.random.split(jax.random.PRNGKey(0), chains), jax.device_put(data)
-
-    def evaluate(position: Arrays) -> tuple[float, Arrays]:
-        copies = {name: np.array([each] * chains, float) for name, each in position.items()}
-        state = _start(target, copies, keys, data)
-        return jax.tree.map(lambda x: np.asarray(x)[0], (state.potential_energy, state.z_grad))
-
-    return evaluate
-
-
-def _kernel(
-    target: Target, position: Arrays, key: jax.Array, data: object
-) -> tuple[HMCState, Callable]:
-    initialise, sample = hmc(lambda each: target.energy(each, data))
-    state = initialise(
-        position,
-        WARMUP,
-        step_size=0.3,
-        target_accept_prob=TARGET_ACCEPTANCE,
-        trajectory_length=None,
-        rng_key=key,
-    )
-    return state, sample
+def _warm_up(
+    chains: list[_Chain], size: int, tick: Callable[[int], object]
+) -> tuple[Reference, float]:
+    """The chains pool what they learn, and end with one step."""
+    reference = Reference(np.zeros(size), np.ones(size))
+    for number, chunks in enumerate(WINDOWS):
+        sums = DrawSums.empty(size)
+        for _ in range(chunks):
+            sums = reduce(DrawSums.plus, _on_each(chains, _Chain.warm_up, reference), sums)
+            tick(CHUNK)
+        for chain in chains:
+            chain.search = StepSearch(chain.search.average)
+        if 0 < number < len(WINDOWS) - 1:
+            before, reference = reference, sums.refit(reference)
+            if number > 1 and np.abs(np.log(reference.sd / before.sd)).max() < SETTLED:
+                tick(CHUNK * sum(WINDOWS[number + 1 :]))
+                break
+    return reference, np.exp(np.mean(np.log([chain.search.average for chain in chains])))
 
 
-@partial(jax.jit, static_argnums=0)
-@partial(jax.vmap, in_axes=(None, 0, 0, None))
-def _start(target: Target, position: Arrays, key: jax.Array, data: object) -> HMCState:
-    state = _kernel(target, position, key, data)[0]
-    # Weak types here would make the first chunk compile apart from the rest.
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
+def _on_each[Result](
+    chains: list[_Chain], method: Callable[..., Result], *arguments: object
+) -> list[Result]:
+    def call(chain: _Chain) -> Result:
+        with jax.enable_x64(True):  # Each thread has a setting of its own.
+            return method(chain, *arguments)
 
-
-@partial(jax.jit, static_argnums=0)
-@partial(jax.vmap, in_axes=(None, 0, None))
-def _advance(target: Target, state: HMCState, data: object) -> tuple[HMCState, tuple]:
-    # NumPyro keeps a kernel's settings in a closure. Only that is wanted of this start.
-    _, sample = _kernel(target, state.z, state.rng_key, data)
-
-    def step(state: HMCState, _: None) -> tuple[HMCState, tuple]:
-        state = sample(state)
-        statistics = {
-            "diverging": state.diverging,
-            "energy": state.energy,
-            "n_steps": state.num_steps,
-            "acceptance_rate": state.accept_prob,
-            "step_size": state.adapt_state.step_size,
-        }
-        return state, (target.record(state.z, data), statistics)
-
-    return jax.lax.scan(step, state, length=CHUNK)
+    return list(in_parallel(call, chains))

@@ -4,6 +4,7 @@ Each is a map of its normal score under the closed form. The inner variables dri
 wherever the model's own energy has the slope that it has at the centre.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, Self, cast
 
@@ -15,8 +16,8 @@ from numpyro import distributions as dist
 from scipy.optimize import minimize
 from scipy.special import logit
 
-from bayes_irl.engines.nuts.chains import energy_at
-from bayes_irl.engines.nuts.sampler import TARGET, Whitening
+from bayes_irl.engines.nuts.kernel import VAST, state_at
+from bayes_irl.engines.nuts.sampler import Whitening, target_of
 from bayes_irl.engines.nuts.whitening_maps import LEAST_WIDTH, Sites
 from bayes_irl.linalg.tables import at_scores
 from bayes_irl.model.numpyro_model import Inputs
@@ -88,27 +89,27 @@ class ChanceWhitening(NamedTuple):
         return sites | chances, log_jacobian + volume
 
 
-def with_chances(
-    inner: Whitening, inputs: Inputs, tables: Mapping[str, np.ndarray], chains: int
-) -> Whitening:
+def with_chances(inner: Whitening, inputs: Inputs, tables: Mapping[str, np.ndarray]) -> Whitening:
     """`tables` holds the closed form's posterior of each of the chances that `inputs` learns."""
     if not inputs.chances:
         return inner
     maps = {name: ChanceMap.matching(each, tables[name]) for name, each in inputs.chances.items()}
-    zeros, split = ravel_pytree({n: np.zeros(each) for n, each in inner.shapes(inputs).items()})
-    still = ChanceWhitening(
-        inner, maps, dict.fromkeys(maps, np.zeros((2 * len(KNOTS) + 1, zeros.size)))
-    )
-    energy = energy_at(TARGET, (inputs, cast(Whitening, still)), chains)
+    size = target_of(inputs, inner).size
+    still = ChanceWhitening(inner, maps, dict.fromkeys(maps, np.zeros((2 * len(KNOTS) + 1, size))))
+    target, data = target_of(inputs, still), jax.device_put((inputs, cast(Whitening, still)))
+    names = np.concatenate([np.full(math.prod(shape), name) for name, shape in target.shapes])
+    is_inner = ~np.isin(names, list(maps))
 
     def at(joined: np.ndarray, **scores: float) -> tuple[float, np.ndarray]:
-        value, gradient = energy(split(jnp.asarray(joined)) | dict.fromkeys(maps, 0.0) | scores)
-        return value, np.asarray(
-            ravel_pytree({n: x for n, x in gradient.items() if n not in maps})[0]
-        )
+        position = np.zeros(target.size)
+        position[is_inner] = joined
+        for name, score in scores.items():
+            position[names == name] = score
+        state = state_at(target, data, position)
+        return float(state.energy), np.asarray(state.gradient)[is_inner]
 
     # In many dimensions the centre is not the mode, and the drift must not slide towards that.
-    tilt, drifts = at(np.zeros(zeros.size))[1], {}
+    tilt, drifts = at(np.zeros(size))[1], {}
     for name in maps:
         left, right = (_follow(at, tilt, name, side * KNOTS) for side in (-1, 1))
         drifts[name] = np.array(left[::-1] + right[1:])
@@ -122,7 +123,7 @@ def _follow(
 
     def cost(joined: np.ndarray, start: np.ndarray, score: float) -> tuple[float, np.ndarray]:
         value, gradient = at(joined, **{name: score})
-        if not np.isfinite(value + gradient.sum()):
+        if value == VAST or not np.isfinite(gradient).all():
             return np.inf, np.zeros(len(joined))
         away = joined - start
         return value - tilt @ joined + RIDGE * away @ away / 2, gradient - tilt + RIDGE * away

@@ -35,8 +35,7 @@ def sample_people(
     """
 
     def sample(inputs: Inputs, whitening: Whitening) -> Chains:
-        drifting = with_chances(whitening, inputs, tables, settings.chains)
-        return sample_nuts(inputs, drifting, settings)
+        return sample_nuts(inputs, with_chances(whitening, inputs, tables), settings)
 
     if outcome is None or outcome.population is None:
         return sample(inputs, whitening), None

@@ -6,10 +6,10 @@ It still samples the exact model, since the map is one to one and its Jacobian i
 from typing import Protocol
 
 import jax
-import numpy as np
 from numpyro.infer.util import log_density
 
-from bayes_irl.engines.nuts.chains import WARMUP, Target, run_chains
+from bayes_irl.engines.nuts.chains import WARMUP, run_chains
+from bayes_irl.engines.nuts.kernel import Target
 from bayes_irl.engines.nuts.whitening_maps import Sites
 from bayes_irl.engines.settings import Settings
 from bayes_irl.engines.sites import Chains
@@ -31,32 +31,26 @@ def sample_nuts(inputs: Inputs, whitening: Whitening, settings: Settings) -> Cha
     """Call it inside `jax.enable_x64`."""
     with progress_bar("Sampling", WARMUP + settings.draws, "draws", settings.progress) as bar:
         sites, statistics = run_chains(
-            TARGET,
+            target_of(inputs, whitening),
             (inputs, whitening),
-            whitening.shapes(inputs),
             chains=settings.chains,
             draws=settings.draws,
             seed=settings.seed,
             tick=bar.update,
         )
-    return Chains({name: np.concatenate(list(each)) for name, each in sites.items()}, statistics)
+    joined = {name: x.reshape(settings.n_draws, *x.shape[2:]) for name, x in sites.items()}
+    return Chains(joined, statistics)
 
 
-def _run(standard: Sites, data: tuple[Inputs, Whitening]) -> tuple[jax.Array, dict[str, dict]]:
+def target_of(inputs: Inputs, whitening: Whitening) -> Target[tuple[Inputs, Whitening]]:
+    return Target(_energy, tuple(sorted(whitening.shapes(inputs).items())))
+
+
+def _energy(standard: Sites, data: tuple[Inputs, Whitening]) -> tuple[jax.Array, Sites]:
     inputs, whitening = data
     sites, log_jacobian = whitening.colour(standard, inputs)
     start = jax.lax.stop_gradient(sites.get("coordinates"))
     density, trace = log_density(reward_model, (inputs, None, start), {}, sites)
-    return density + log_jacobian, trace
-
-
-def _energy(standard: Sites, data: tuple[Inputs, Whitening]) -> jax.Array:
-    return -_run(standard, data)[0]
-
-
-def _record(standard: Sites, data: tuple[Inputs, Whitening]) -> Sites:
     # The policy follows from its logarithm.
-    return {name: x for name, x in recorded(_run(standard, data)[1]).items() if name != "policy"}
-
-
-TARGET = Target(_energy, _record)
+    record = {name: x for name, x in recorded(trace).items() if name != "policy"}
+    return -density - log_jacobian, record

@@ -10,6 +10,18 @@ from bayes_irl.engines.closed_form.tabular.mixture import Mixture, in_batches
 from bayes_irl.engines.closed_form.tabular.model import Draws, TabularModel
 from bayes_irl.engines.sites import Chains
 
+# Past this many values, which take half a gigabyte, a site's draws are kept in single precision.
+MOST_DOUBLES = 2**26
+
+
+def kept_type(values: int) -> np.dtype:
+    return np.dtype(np.float64 if values <= MOST_DOUBLES else np.float32)
+
+
+def kept_room(values: int) -> float:
+    """The float64 numbers whose room that many values of one site take."""
+    return values * kept_type(values).itemsize / 8
+
 
 @dataclass(frozen=True)
 class Samples:
@@ -22,11 +34,14 @@ class Samples:
 
     @classmethod
     def of(cls, approximation: Mixture, drawn: Chains, chains: int, restored: bool) -> Self:
-        """If they are `restored`, rewards and potentials hold the constants in the features."""
+        """If they are `restored`, rewards and potentials hold the constants in the features.
+
+        If not, they are the sampler's own, and their arrays are taken over, since they may be vast.
+        """
         model = approximation.model
 
         def stored(values: np.ndarray, unit: float = model.source.temperature) -> np.ndarray:
-            return np.moveaxis(values, 0, -1) / unit
+            return np.moveaxis(np.divide(values, unit, out=None if restored else values), 0, -1)
 
         coefficients, scales = stored(drawn.coefficients), stored(drawn.scales)
         lapse, discount = drawn.sites.get("lapse"), drawn.sites.get("discount")
@@ -35,10 +50,10 @@ class Samples:
         if model.smooth is None and "smooth" in approximation.tables:
             row = [each.name for each in model.source.scales].index("smooth")
             scales[row] = replace(approximation, n_draws=len(scales.T)).table_draws("smooth")
-        reward, potential = (
-            model.restored(name, stored(drawn.sites[name]), -coefficients * restored, discount)
-            for name in ("reward", "potential")
-        )
+        reward, potential = stored(drawn.sites["reward"]), stored(drawn.sites["potential"])
+        if restored:
+            reward = model.restored("reward", reward, -coefficients)
+            potential = model.restored("potential", potential, -coefficients, discount)
         log_policy = stored(drawn.sites["log_policy"], 1)
         draws = Draws(coefficients, scales, reward, log_policy, potential, lapse, discount)
         return cls(approximation, draws, chains, drawn.statistics)
@@ -62,7 +77,10 @@ class Samples:
     def batches(self) -> Iterator[tuple[np.ndarray, Draws]]:
         """As `Mixture.batches`."""
         for positions in in_batches(self.model, np.arange(self.n_draws)):
-            parts: list = [each if each is None else each[..., positions] for each in self.stored]
+            parts: list = [
+                each if each is None else np.asarray(each[..., positions], float)
+                for each in self.stored
+            ]
             yield positions, Draws(*parts)
 
 

@@ -3,15 +3,22 @@
 from typing import cast
 
 import numpy as np
-import scipy.linalg
 from numpyro import distributions as dist
-from scipy import special
+from scipy import sparse, special
 
 from bayes_irl.engines.closed_form.spreads import Strengths
 from bayes_irl.engines.closed_form.tabular.linearised import Linearised, WithResidual, linearise
 from bayes_irl.engines.closed_form.tabular.mixture import Mixture
 from bayes_irl.engines.closed_form.tabular.unknowns import Point
-from bayes_irl.engines.nuts.sparse_whitening import Fixed, Following, ModeWeights, SparseWhitening
+from bayes_irl.engines.nuts.sparse_root import SparseRoot
+from bayes_irl.engines.nuts.sparse_whitening import (
+    Fixed,
+    Following,
+    ModeWeights,
+    ScaleSlopes,
+    SparseWhitening,
+    departure,
+)
 from bayes_irl.engines.nuts.whitening_maps import ScaleMap
 from bayes_irl.linalg.floats import TINY
 from bayes_irl.linalg.softmax import average, softmax
@@ -82,11 +89,8 @@ def sparse_whitening(mixture: Mixture, inputs: Inputs) -> SparseWhitening:
     elif inputs.terms.loadings and isinstance(linear, WithResidual):
         offsets = np.concatenate([linear.offset(point)[..., None], offset_columns], axis=2)
         centre = linear.weights.levels[0].direction
-        fixed = Fixed(
-            scipy.linalg.cholesky(linear.system.solve(np.eye(size)), lower=True),
-            model.process.policy_system(centre).solve(average(centre, offsets)),
-            _drift(linear, mixture),
-        )
+        gap = model.process.policy_system(centre).solve(average(centre, offsets))
+        fixed = _fixed(linear, mixture, gap)
     operator = cast(Operator, inputs.tasks[0].space)
     return SparseWhitening(
         operator,
@@ -120,6 +124,16 @@ def _at_smooth_mean(linear: Linearised, point: Point) -> tuple[Linearised, np.nd
     held = model.moved(smooth=None, offset=model.offset + model.smooth.reward(mean))
     parts = linear.policy, linear.scales, linear.dynamics_variance, linear.known
     return WithResidual(held, *parts), mean
+
+
+def _precision(linear: WithResidual) -> sparse.csr_array:
+    """The matrix of `linear.system`, which an iterative solver never forms."""
+    process = linear.process
+    blocks = linear.weigh @ np.tile(np.eye(process.n_actions), (process.n_states, 1, 1))
+    states = np.arange(process.n_states + 1)
+    weights = sparse.bsr_array((blocks, states[:-1], states)).tocsr()
+    prior = linear.model.potential_precision + sparse.diags_array(1.0 * ~process.live)
+    return sparse.csr_array(process.shaping.T @ (weights @ process.shaping) + prior)
 
 
 def _smooth_maps(mixture: Mixture, inputs: Inputs) -> dict[str, ScaleMap]:
@@ -175,23 +189,39 @@ def _anchor(mixture: Mixture) -> Anchor | None:
     return Anchor(share, policy) if share > 0 else None
 
 
-def _drift(linear: Linearised, mixture: Mixture) -> np.ndarray:
-    """That of `Fixed`, by central differences."""
+def _fixed(linear: WithResidual, mixture: Mixture, gap: np.ndarray) -> Fixed:
+    """Its slopes in the scales are central differences."""
     model, point, smooth = linear.model, mixture.heaviest.point, mixture.model.smooth
+    root = linear.coefficient_root
 
-    def mean(scales: np.ndarray) -> np.ndarray:
-        change, moved = linearise(model, linear.policy, scales, linear.dynamics_variance).step(
-            point
-        )
-        deviation = moved.coordinates - linear.per_coefficient.coordinates @ change
-        slope = np.zeros(0) if smooth is None else smooth.read(moved.dual)
-        return np.r_[deviation, np.linalg.solve(linear.coefficient_root, change), slope]
+    def gaussian(other: WithResidual) -> list[np.ndarray]:
+        """The fields of `ScaleSlopes`, as values."""
+        change, moved = other.step(point)
+        columns = other.per_coefficient.coordinates
+        relative = np.linalg.solve(root, other.coefficient_root)
+        widths = np.diag(relative)
+        return [
+            np.column_stack([moved.coordinates - columns @ change, columns @ root]),
+            np.linalg.solve(root, change),
+            np.log(widths),
+            np.triu(relative / widths, 1),
+            np.zeros(0) if smooth is None else smooth.read(moved.dual),
+        ]
 
-    modes = 0 if smooth is None else len(smooth.sds)
-    drift = np.zeros((model.process.n_states + model.n_features + modes, 2))
+    slopes = ScaleSlopes(*(np.zeros((2, *each.shape)) for each in gaussian(linear)))
+    precisions = [_precision(linear)]
+    differences = np.zeros((3, 1 + 2 * len(model.priors.learnt_axes)))
+    differences[0, 0] = 1
     for axis in model.priors.learnt_axes:
         step = min(mixture.scales.sd()[axis], linear.scales[axis] / 2) * np.eye(2)[axis]
-        drift[:, axis] = (mean(linear.scales + step) - mean(linear.scales - step)) / (
-            2 * step[axis]
-        )
-    return drift
+        ends = linear.scales + np.outer([-1, 1], step)
+        for sign, scales in zip((-1, 1), ends, strict=True):
+            other = WithResidual(
+                model, linear.policy, scales, linear.dynamics_variance, linear.known
+            )
+            for slope, value in zip(slopes, gaussian(other), strict=True):
+                slope[axis] += sign * value / (2 * step[axis])
+            span = np.ptp(departure(ends, linear.scales)[:, axis])
+            differences[1 + axis, len(precisions)] = sign / span
+            precisions.append(_precision(other))
+    return Fixed(SparseRoot.of(precisions, differences), gap, slopes)

@@ -1,8 +1,8 @@
 """The whitening from the paper's sparse normal equations, in JAX.
 
 The map follows the sampled scales, which removes their funnel. For the potential that costs a
-factorisation for each gradient, so a large problem factorises once, at the central scales, and only
-moves and stretches that Gaussian. The smooth term's few weights always follow its scale and length.
+factorisation for each gradient, so a large problem factorises beforehand, and follows to first
+order. Beyond that it stretches. The smooth term's few weights always follow its scale and length.
 """
 
 from typing import NamedTuple, cast
@@ -14,6 +14,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from jax.typing import ArrayLike
 
 from bayes_irl.engines.closed_form.spreads import Strengths
+from bayes_irl.engines.nuts.sparse_root import SparseRoot
 from bayes_irl.engines.nuts.whitening_maps import ScaleMap, Sites, coefficient_sites, mapped
 from bayes_irl.model.numpyro_model import Inputs
 from bayes_irl.model.numpyro_terms import scale_site
@@ -35,12 +36,21 @@ class Following(NamedTuple):
     prior_gradient: np.ndarray
 
 
+class ScaleSlopes(NamedTuple):
+    """How the Gaussian of the global unknowns moves with each of the two scales."""
+
+    potential: np.ndarray  # (2, S, 1 + K) its mean, and then its change with each coefficient
+    coefficients: np.ndarray  # (2, K) their mean
+    log_sds: np.ndarray  # (2, K) theirs, each given the later ones
+    shear: np.ndarray  # (2, K, K) and their regression on those
+    modes: np.ndarray  # (2, M) the evidence's slope in the weights
+
+
 class Fixed(NamedTuple):
-    root: np.ndarray  # (S, S) of the potential's covariance given the other global unknowns
+    root: SparseRoot  # of the potential's covariance given the other global unknowns
     # (S, 1 + K + M): from the potential that leaves no residual, at the mean and per unknown.
     gap: np.ndarray
-    # (S + K + M, 2): how the scales move the potential, the coefficients and the weights' slope.
-    drift: np.ndarray
+    slopes: ScaleSlopes
 
 
 class ModeWeights(NamedTuple):
@@ -135,7 +145,7 @@ class SparseWhitening(NamedTuple):
         elif terms.smooth is not None:
             slope = self.modes.slope
             if self.fixed is not None:
-                slope += self.fixed.drift[size + count :] @ (followed - self.scales)
+                slope += (followed - self.scales) @ self.fixed.slopes.modes
             smooth, volume = self._draw(self.modes.information, -slope, mode_sds, smooth)
             log_jacobian += volume
         along = jnp.append(along, mode_sds * smooth - self.modes.mean)
@@ -229,6 +239,11 @@ def _bend(
     return free - held
 
 
+def departure[Array: (np.ndarray, jax.Array)](scales: Array, central: Array) -> Array:
+    """The log of their ratio while that is small. It is bounded, so slopes in it are safe."""
+    return (scales**2 - central**2) / (scales**2 + central**2 + NO_SCALE**2)
+
+
 def _stretch(
     inputs: Inputs,
     whitening: SparseWhitening,
@@ -236,27 +251,34 @@ def _stretch(
     normal: jax.Array,
     along: jax.Array,
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """A large problem's potential, its other global unknowns, and the log volume of the first.
+    """A large problem's potential, its other global unknowns, and their log volume.
 
     The potential shrinks towards the one that leaves no residual, as the residual itself does.
     """
     assert whitening.fixed is not None
-    root, gap, drift = whitening.fixed
-    live, size, count = whitening.operator.live, len(root), len(whitening.coefficients)
+    root, gap, slopes = whitening.fixed
+    live, count = whitening.operator.live, len(whitening.coefficients)
 
     def log_level_sd(scales: jax.Array) -> jax.Array:
         variance = _Local(inputs, whitening, scales).level_variance
         return 0.5 * jnp.sum(live * jnp.log(variance)) / live.sum()
 
     central = whitening.followed(whitening.scales)
-    change = scales - central
-    along = along.at[:count].add(drift[size : size + count] @ change)
-    # The stretch brings a drift of its own, which must not count twice.
-    at_centre, counted = jax.jvp(log_level_sd, (central,), (change,))
-    stretch = jnp.exp(log_level_sd(scales) - at_centre)
-    free = root @ normal + drift[:size] @ change - counted * gap[:, 0]
-    deviation = stretch * free + (stretch - 1) * (gap @ jnp.append(1, along))
-    return jnp.where(live, deviation, normal), along, live.sum() * jnp.log(stretch)
+    change, departed = scales - central, departure(scales, central)
+    wider = (central * departed) @ slopes.log_sds
+    own = jnp.exp(wider) * along[:count]
+    own += (central * departed) @ (slopes.shear @ own) + change @ slopes.coefficients
+    along, own = along.at[:count].set(own), jnp.append(1, own)
+    drawn, volume = root(normal, departed)
+    # The stretch brings a drift and a width of its own, which must not count twice.
+    at_centre, slope = jax.value_and_grad(log_level_sd)(central)
+    log_stretch, counted = log_level_sd(scales) - at_centre, slope @ (central * departed)
+    drift = change @ (slopes.potential @ own) - (slope @ change) * (gap[:, : 1 + count] @ own)
+    stretch = jnp.exp(log_stretch)
+    deviation = stretch * (jnp.exp(-counted) * drawn + drift)
+    deviation += (stretch - 1) * (gap @ jnp.append(1, along))
+    volume += wider.sum() + live.sum() * (log_stretch - counted)
+    return jnp.where(live, deviation, normal), along, volume
 
 
 class _Local:

@@ -1,6 +1,7 @@
 """The soft Bellman solve in JAX, differentiated implicitly."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -179,8 +180,15 @@ def _padded(actions: int, *matrices: sparse.csr_array) -> tuple[np.ndarray, list
     return columns, list(values)
 
 
-def _rough_solve(multiply: Callable, rhs: jax.Array) -> jax.Array:
-    return bicgstab(multiply, rhs, tol=STEP_TOLERANCE, maxiter=MOST_KRYLOV_STEPS)[0]
+def _rough_solve(discount: ArrayLike, multiply: Callable, rhs: jax.Array) -> jax.Array:
+    """As rough as Newton's own error allows, which is quadratic, and no finer than the last needs.
+
+    The horizon magnifies what is left, so a patient decision maker's steps are all fine ones.
+    """
+    size = jnp.abs(rhs).max()
+    enough = jnp.maximum(size, TOLERANCE / size) / 10
+    tolerance = jnp.maximum(jnp.minimum(enough, 1 - discount), STEP_TOLERANCE)
+    return bicgstab(multiply, rhs, tol=tolerance, maxiter=MOST_KRYLOV_STEPS)[0]
 
 
 def _checked_solve(multiply: Callable, rhs: jax.Array) -> jax.Array:
@@ -252,7 +260,7 @@ def soft_value(
 
     def newton(state: tuple) -> tuple:
         coordinates, policy, residual, steps = state
-        step = operator.solve_policy(policy, residual, _rough_solve)
+        step = operator.solve_policy(policy, residual, partial(_rough_solve, operator.discount))
         return examine(coordinates + step, steps + 1)
 
     final = jax.lax.while_loop(
