@@ -1,21 +1,29 @@
-"""Effective draws per second of `method="nuts"`, beside default NUTS on the unwhitened model.
+"""Effective draws a second of `method="nuts"` and its peak memory, a process for each case.
 
-uv run python benchmarks/speed_nuts.py [whitened] [plain] [large]
+uv run python benchmarks/speed_nuts.py [--beside CHECKOUT] [--draws N] [CASE ...]
 
-Times include compilation and warm-up. The lowest effective sample size is taken over the
-coefficients, both scales and every reward.
+A case is `fleet`, `grid-STATES`, or `plain-STATES` for NumPyro's defaults on the unwhitened model.
+`--beside` names a checkout of another version, which then takes turns with this one. The chains
+share as many threads as BLAS has, so leave `OMP_NUM_THREADS` and `OPENBLAS_NUM_THREADS` unset.
+
+Times include the closed form, compilation and warm-up. The lowest bulk effective sample size (ESS)
+and the highest R-hat are over the coefficients, the sampled scales and every reward.
 """
 
+import argparse
+import os
+import resource
+import subprocess
 import sys
 import time
+from pathlib import Path
 
-import jax
 import numpy as np
-from numpyro.infer import MCMC, NUTS
 
 import bayes_irl as birl
-from bayes_irl.results.convergence import chain_diagnostics
+from bayes_irl.front.model_file import read_model
 
+CASES = ("fleet", "grid-256", "grid-1024")
 NAMES = ("coefficients", "residual_scale", "reward")
 
 
@@ -25,49 +33,75 @@ def grid(size):
     )
 
 
-def whitened(world):
-    posterior = birl.fit(world.demos, world.mdp, world.features, method="nuts", progress=False)
-    draws, statistics = posterior.draws.posterior, posterior.draws.sample_stats
-    return [draws[name].values for name in NAMES], statistics.n_steps, statistics.diverging
+def whitened(world, draws):
+    options = getattr(world, "keywords", {}) | {"method": "nuts", "draws": draws}
+    posterior = birl.fit(world.demos, world.mdp, world.features, progress=False, **options)
+    return posterior, posterior.draws.sample_stats.n_steps, posterior.draws.sample_stats.diverging
 
 
-def plain(world):
-    # One chain needs no vectorising, which would make every chain wait for the longest path.
+def plain(world, draws):
+    import jax
+    from numpyro.infer import MCMC, NUTS
+
+    problem = world.demos, world.mdp, world.features
     with jax.enable_x64(True):
-        mcmc = MCMC(NUTS(birl.numpyro_model), num_warmup=500, num_samples=500, progress_bar=False)
-        key = jax.random.key(0)
-        mcmc.run(key, world.demos, world.mdp, world.features, extra_fields=["num_steps"])
-        draws, extra = jax.device_get((mcmc.get_samples(True), mcmc.get_extra_fields()))
-    return [draws[name] for name in NAMES], extra["num_steps"], extra["diverging"]
+        mcmc = MCMC(NUTS(birl.numpyro_model), num_warmup=500, num_samples=draws, progress_bar=False)
+        mcmc.run(jax.random.key(0), *problem, extra_fields=["num_steps"])
+        extra = jax.device_get(mcmc.get_extra_fields())
+    return birl.from_numpyro(mcmc, *problem), extra["num_steps"], extra["diverging"]
 
 
-def row(name, sampler, world):
+def measure(case, draws):
+    kind, _, states = case.partition("-")
+    if kind == "fleet":
+        world = read_model(Path(__file__).parents[1] / "models" / "fleet.toml")
+    else:
+        world = grid(round(int(states) ** 0.5))
     start = time.perf_counter()
-    draws, steps, diverging = sampler(world)
+    posterior, steps, diverging = (plain if kind == "plain" else whitened)(world, draws)
     seconds = time.perf_counter() - start
-    chains, count = draws[0].shape[:2]
-    values = np.hstack([each.reshape(chains * count, -1) for each in draws]).T
-    found = chain_diagnostics(values, chains)
-    lowest = found["ess_bulk"].min()
+    # A scale that was left out has the closed form's draws, and no chain.
+    left_out = list(getattr(getattr(posterior, "_fit", None), "left_out", ()))
+    tables = {name: posterior.summary(name) for name in NAMES}
+    tables["residual_scale"] = tables["residual_scale"].drop(left_out, errors="ignore")
+    lowest = min(table["ess_bulk"].min() for table in tables.values())
+    r_hat = max(table["r_hat"].max() for table in tables.values())
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    return seconds, float(np.mean(steps)), lowest, r_hat, int(np.sum(diverging)), peak
+
+
+def in_a_process(case, draws, checkout=None):
+    command = [sys.executable, __file__, "--alone", "--draws", str(draws), case]
+    environment = os.environ | ({"PYTHONPATH": checkout} if checkout else {})
+    printed = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
+    return list(map(float, printed.split()))
+
+
+def print_row(case, version, figures, other=None):
+    seconds, steps, lowest, r_hat, divergences, peak = figures
+    ratio = f"{lowest / seconds / (other[2] / other[0]):.1f}" if other else ""
     print(
-        f"| {name} | {world.mdp.n_states:,} | {chains} × {count:,} | {seconds:.0f} "
-        f"| {np.mean(steps):.0f} | {lowest:.0f} | {lowest / seconds:.2f} "
-        f"| {found['r_hat'].max():.3f} | {int(np.sum(diverging))} |",
+        f"| {case} | {version} | {seconds:.1f} | {steps:.0f} | {lowest:.0f} "
+        f"| {lowest / seconds:.2f} | {r_hat:.3f} | {divergences:.0f} | {peak:.2f} | {ratio} |",
         flush=True,
     )
 
 
 if __name__ == "__main__":
-    print(
-        "| sampler | states | draws | seconds | steps a draw | lowest ESS | ESS/s "
-        "| R-hat | divergences |"
-    )
-    print("| --- " * 9 + "|")
-    cases = {
-        "whitened": ('`method="nuts"`', whitened, 10),
-        "plain": ("NumPyro's defaults, unwhitened", plain, 10),
-        "large": ('`method="nuts"`', whitened, 32),
-    }
-    for case in sys.argv[1:] or cases:
-        name, sampler, size = cases[case]
-        row(name, sampler, grid(size))
+    parser = argparse.ArgumentParser()
+    parser.add_argument("cases", nargs="*", default=CASES)
+    parser.add_argument("--beside")
+    parser.add_argument("--draws", type=int, default=1000, help="in each chain")
+    parser.add_argument("--alone", action="store_true", help="print one case's bare figures")
+    options = parser.parse_args()
+    if options.alone:
+        print(*measure(*options.cases, options.draws))
+        sys.exit()
+    headings = ["case", "version", "seconds", "steps a draw", "lowest ESS", "ESS/s", "R-hat"]
+    headings += ["divergences", "peak GB", "times the ESS/s"]
+    print("|", " | ".join(headings), "|\n" + "| --- " * len(headings) + "|", flush=True)
+    for case in options.cases:
+        own, other = in_a_process(case, options.draws), None
+        if options.beside:
+            print_row(case, "beside", other := in_a_process(case, options.draws, options.beside))
+        print_row(case, "this", own, other)
