@@ -158,8 +158,8 @@ class LayeredFit(Fit):
         positions: np.ndarray,
         visit: Callable[[np.ndarray], None] = lambda _: None,
     ) -> Marginals:
-        kept = 3 * StreamingMarginals.kept(len(positions), band_levels(prob)) + 32
-        size = 2 * states.available.size * min(kept, len(positions))
+        kept = StreamingMarginals.held(len(positions), band_levels(prob))
+        size = states.available.size * kept
         require_memory(size, "This summary", "Ask for fewer `states`, or fit with fewer `draws`.")
         stream = StreamingMarginals(len(positions), band_levels(prob))
         for _, values in self._batches(name, states, positions):

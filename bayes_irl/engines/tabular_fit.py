@@ -109,10 +109,6 @@ class TabularFit(Fit):
             drawn = (name for name in names if name in one_shot.names and not self._is_exact(name))
             found = {name: one_shot.marginals(name, levels) for name in drawn}
             names = [name for name in names if name not in found]
-        streamed = {"policy", "reward", "least_squares_reward"}.intersection(names)
-        held = 2 * min(3 * StreamingMarginals.kept(count, levels) + 32, count)
-        remedy = "Raise `prob`, or fit with fewer `draws`."
-        require_memory(len(streamed) * self._arrays.counts.size * held, "This summary", remedy)
         with progress_bar("Summarising", count, "draws", self.settings.progress) as bar:
             found |= self._finder.find(names, levels, bar.update)
         for name, marginals in found.items():

@@ -39,13 +39,16 @@ class Anderson:
         gap = there - here
         move = self._relaxation * gap
         if self._history:
-            gaps = np.stack([gap - old for _, old in self._history], axis=1)
-            places = np.stack([here - old for old, _ in self._history], axis=1)
-            weighted = gaps * weight[:, None]
-            gram = weighted.T @ weighted
+            weighted = np.empty((len(self._history), len(gap)))
+            for row, (_, old) in zip(weighted, self._history, strict=True):
+                np.subtract(gap, old, out=row)
+                row *= weight
+            gram = weighted @ weighted.T
             gram += np.diag(RIDGE * np.diag(gram) + TINY)
-            mix = np.linalg.solve(gram, weighted.T @ (gap * weight))
-            mixed = move - (places + self._relaxation * gaps) @ mix
+            mix = np.linalg.solve(gram, weighted @ (gap * weight))
+            mixed = move.copy()
+            for share, (place, old) in zip(mix, self._history, strict=True):
+                mixed -= share * (here - place + self._relaxation * (gap - old))
             # Where the rounds' steps grow, the mix looks for a fixed point behind them.
             if np.abs(mix).max() < LONGEST_REACH and mixed @ (gap * weight**2) > 0:
                 move = mixed

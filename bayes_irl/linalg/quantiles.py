@@ -1,5 +1,6 @@
 """Means, standard deviations and quantiles of Gaussian mixtures and of streams of draws."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
@@ -7,6 +8,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from bayes_irl.linalg.floats import TINY
+from bayes_irl.linalg.threads import by_rows
 
 # A quantile is found once its level is this near, or its bracket this narrow (at a point mass).
 LEVEL_TOLERANCE, BRACKET_TOLERANCE = 1e-7, 1e-12
@@ -74,41 +76,52 @@ class StreamingMarginals:
         self._draws = draws
         # A new draw falls below the k-th of n with probability k / (n + 1).
         self._ranks = np.clip(np.asarray(levels) * (draws + 1) - 1, 0, draws - 1)
-        self._kept = self.kept(draws, levels)
-        self._held: list[np.ndarray] = []
-        self._origin: np.ndarray | None = None
-        self._sums = np.zeros(2)
+        self._kept = _kept(draws, levels)
+        self._room, self._filled = self.held(draws, levels), 0
+        self._shape: tuple[int, ...] | None = None
 
     @staticmethod
-    def kept(draws: int, levels: np.ndarray) -> int:
-        """How many draws are kept in each tail."""
-        return int(np.minimum(levels, 1 - np.asarray(levels)).max() * (draws + 1)) + 2
+    def held(draws: int, levels: np.ndarray) -> int:
+        """How many are held at a time: both tails, and enough to share the cost of a sort."""
+        return min(3 * _kept(draws, levels) + 32, draws)
 
     def add(self, batch: np.ndarray) -> None:
-        if self._origin is None:
-            self._origin = batch[..., 0].copy()
-            self._sums = np.zeros((2, *self._origin.shape))
-        centred = batch - self._origin[..., None]
-        self._sums[0] += np.einsum("...d->...", centred)
-        self._sums[1] += np.einsum("...d,...d->...", centred, centred)
-        self._held.append(batch)
-        if sum(each.shape[-1] for each in self._held) >= 3 * self._kept + 32:
-            ordered = self._ordered()
-            self._held = [ordered[..., : self._kept].copy(), ordered[..., -self._kept :].copy()]
+        values = batch.reshape(math.prod(batch.shape[:-1]), batch.shape[-1])
+        if self._shape is None:
+            self._shape, self._origin = batch.shape[:-1], values[:, 0].copy()
+            self._sums, self._held = np.zeros((2, len(values))), np.empty((len(values), self._room))
+        centred = values - self._origin[:, None]
+        self._sums[0] += np.einsum("nd->n", centred)
+        self._sums[1] += np.einsum("nd,nd->n", centred, centred)
+        while values.shape[1]:
+            if self._filled == self._room:
+                by_rows(self._keep_tails, self._held)
+                self._filled = 2 * self._kept
+            taken, values = np.split(values, [self._room - self._filled], axis=1)
+            self._held[:, self._filled : self._filled + taken.shape[1]] = taken
+            self._filled += taken.shape[1]
+
+    def _keep_tails(self, rows: slice) -> list[np.ndarray]:
+        held, kept = self._held[rows], self._kept
+        held.sort(axis=1)
+        held[:, kept : 2 * kept] = held[:, -kept:]
+        return []
 
     def result(self) -> Marginals:
-        ordered = self._ordered()
-        dropped = self._draws - ordered.shape[-1]
+        assert self._shape is not None
+        ordered = self._held[:, : self._filled]
+        ordered.sort(axis=1)
+        dropped = self._draws - self._filled
         quantiles = []
         for rank in self._ranks:
             place = rank - dropped if rank > self._draws / 2 else rank
-            quantiles.append(_at_rank(ordered, place))
+            quantiles.append(_at_rank(ordered, place).reshape(self._shape))
         shift, squares = self._sums / self._draws
         variance = np.maximum(squares - shift**2, 0) * self._draws / max(self._draws - 1, 1)
-        return Marginals(self._origin + shift, np.sqrt(variance), np.array(quantiles))
+        mean, sd = (each.reshape(self._shape) for each in (self._origin + shift, np.sqrt(variance)))
+        return Marginals(mean, sd, np.array(quantiles))
 
-    def _ordered(self) -> np.ndarray:
-        joined = np.concatenate(self._held, axis=-1)
-        self._held = []
-        joined.sort(axis=-1)
-        return joined
+
+def _kept(draws: int, levels: np.ndarray) -> int:
+    """How many draws are kept in each tail."""
+    return int(np.minimum(levels, 1 - np.asarray(levels)).max() * (draws + 1)) + 2

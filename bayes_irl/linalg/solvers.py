@@ -149,7 +149,9 @@ class DenseSystem:
     def solve(
         self, rhs: np.ndarray, *, transpose: bool = False, tolerance: float = TIGHT
     ) -> np.ndarray:
-        return scipy.linalg.lu_solve(self._factors, rhs, trans=int(transpose), check_finite=False)
+        # SciPy changes the pivots while it solves, so threads may not share them.
+        factors = self._factors[0], self._factors[1].copy()
+        return scipy.linalg.lu_solve(factors, rhs, trans=int(transpose), check_finite=False)
 
     def log_determinant(self) -> float:
         return float(np.log(np.abs(self._factors[0].diagonal())).sum())

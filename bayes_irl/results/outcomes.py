@@ -177,9 +177,9 @@ class Outcomes:
 
     def _find_bands(self, prob: float) -> dict[str, Marginals]:
         size = (self.mdp.horizon or 1) * (self._shown.available.size + self._shown.n_states)
-        tails = 3 * StreamingMarginals.kept(self.n_draws, np.array([(1 - prob) / 2])) + 32
+        tails = StreamingMarginals.held(self.n_draws, np.array([(1 - prob) / 2]))
         require_memory(
-            4 * size * min(tails, self.n_draws),
+            4 * size * tails,
             "These bands",
             "Raise `prob`, or ask for fewer `draws`.",
         )

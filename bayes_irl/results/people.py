@@ -66,7 +66,7 @@ def facts(fit: Fit) -> dict[str, str]:
             lines["People"] += ". They are plainly not Gaussian, which their mean allows for"
         lines["People's prior"] = _prior(population, effects, fit.model.temperature)
     elif fit.model.has_people:
-        lines = {"People": f"{who}, fitted as alike: no likely spread among them could move a band"}
+        lines = {"People": f"{who}, fitted as alike: the bands allow for any likely spread"}
     else:
         lines = {"People": f"assumed alike, because {why_alike(fit)}"}
     if log.weight is not None:

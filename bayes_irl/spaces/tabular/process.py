@@ -40,8 +40,6 @@ class Process:
         self._terminal_identity = sparse.diags_array((~self.live).astype(float)).tocsr()
 
         copy = self.averager(available.astype(float)).T
-        live_columns = sparse.diags_array(discount * self.live)
-        self.continuation = sparse.csr_array(transitions @ live_columns)
         shaping = sparse.csr_array(copy - self.continuation)
         graph = sparse.csr_array(copy.T @ abs(shaping))
         hubs = find_hubs(graph)
@@ -54,8 +52,9 @@ class Process:
             per_step = sparse.csr_array(available.reshape(-1, 1).astype(float))
             shaping = sparse.hstack([per_step, shaping[:, 1:]], "csr")
             hubs[0] = self.n_states > 1
-        self.shaping = shaping
-        self._shaping_transposed = sparse.csr_array(shaping.T)
+        indices = sparse.safely_cast_index_arrays(shaping, np.int32)
+        self.shaping = sparse.csr_array((shaping.data, *indices), shaping.shape)
+        self._shaping_transposed = self.shaping.T
         self._policy_solver = SparseSolver(hubs, is_symmetric=False)
         self._normal_solver = SparseSolver(hubs, is_symmetric=True)
 
@@ -77,6 +76,11 @@ class Process:
     @cached_property
     def levels(self) -> Levels:
         return Levels.of(self.transitions, self.discount, self.available)
+
+    @property
+    def continuation(self) -> sparse.csr_array:
+        """The discounted moves into live states."""
+        return sparse.csr_array(self.transitions @ sparse.diags_array(self.discount * self.live))
 
     def shape(self, coordinates: np.ndarray) -> np.ndarray:
         """B f: the reward that a potential adds, from (S, ...) to (S, A, ...)."""

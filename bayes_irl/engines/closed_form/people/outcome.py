@@ -48,6 +48,10 @@ def with_people[Kind: Pooled](
     is_idle = effects.varying is None and not len(screen.varying)
     if is_idle or (effects.is_optional and not screen.matters):
         return Outcome(pooled, None, pooled_correction(pooled, settings))
+    is_plain_sample = not (is_sampled or np.ptp(pooled.panel.sampling))
+    if effects.is_optional and is_plain_sample and screen.is_slight:
+        rng = np.random.default_rng([settings.seed, 37])
+        return Outcome(pooled, None, screen.first_order(settings.n_draws, rng))
 
     weights, given = pooled.panel.weights, effects.covariates
     values = np.zeros((len(weights), 0)) if given is None else given.of(demos.people)

@@ -41,6 +41,21 @@ class Correction(NamedTuple):
     logits: np.ndarray  # (p, 1 + F)
     log_evidence: float  # less that of the pooled fit
 
+    @classmethod
+    def of(
+        cls,
+        pooled: "Pooled",
+        coefficients: np.ndarray,
+        rewards: np.ndarray,
+        weights: np.ndarray,
+        means: np.ndarray,
+    ) -> Self:
+        """From F small changes, whose `weights` (F, J) are draws with these `means`."""
+        coefficients, rewards = (np.column_stack([x @ means, x]) for x in (coefficients, rewards))
+        weights = weights - weights.mean(axis=1, keepdims=True)
+        weights = np.vstack([np.ones(weights.shape[1]), weights])
+        return cls(weights, coefficients, rewards, pooled.respond(rewards), 0.0)
+
     def at(self, positions: np.ndarray) -> np.ndarray:
         """The weights of some draws. Further draws use them again."""
         return self.weights[:, positions % self.weights.shape[1]]

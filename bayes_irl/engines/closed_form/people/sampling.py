@@ -32,7 +32,4 @@ def pooled_correction(pooled: Pooled, settings: Settings) -> Correction | None:
         return None
     rng = np.random.default_rng([settings.seed, 36])
     weights = rng.standard_normal((lacking.shape[1], settings.n_draws))
-    coefficients = np.pad(lacking, [(0, 0), (1, 0)])
-    rewards = pooled.columns @ coefficients
-    weights = np.vstack([np.ones(settings.n_draws), weights - weights.mean(axis=1, keepdims=True)])
-    return Correction(weights, coefficients, rewards, pooled.respond(rewards), 0.0)
+    return Correction.of(pooled, lacking, pooled.columns @ lacking, weights, np.zeros(len(weights)))

@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
 from scipy.special import expit, logsumexp, softmax
 
 from bayes_irl.engines.closed_form.people.departures import ALWAYS_CORRELATED
-from bayes_irl.engines.closed_form.people.pooled import Pooled, orthonormal
-from bayes_irl.engines.closed_form.screening import NEGLIGIBLE
+from bayes_irl.engines.closed_form.people.pooled import Correction, Pooled, orthonormal
+from bayes_irl.engines.closed_form.screening import NEGLIGIBLE, PLAIN_EVIDENCE
 from bayes_irl.linalg.softmax import average
 from bayes_irl.model.terms.people import MOST_VARYING, SPREAD_FREEDOM
 
@@ -23,6 +24,28 @@ USUAL_SHARE, SMALL_COEFFICIENT = 0.3, 0.3
 LEVELS = np.linspace(0, 1, 401)[1::2, None]
 # The widest spread that is looked at: in standard errors past the estimate, and in prior scales.
 REACH, PRIOR_REACH = 6.0, 10.0
+# Of a spread's effect on the fit: the largest share that may be of second order in its variance.
+SECOND_ORDER = 0.5
+
+
+class Variances(NamedTuple):
+    """Each axis's posterior, as a `mass` at `values` (levels, axes)."""
+
+    values: np.ndarray
+    mass: np.ndarray
+    log_factors: np.ndarray  # (axes,) the log Bayes factors against 0
+
+    def moment(self, power: int) -> np.ndarray:
+        return np.sum(self.mass * self.values**power, axis=0)
+
+    def take(self, axes: np.ndarray) -> "Variances":
+        return Variances(*(each[..., axes] for each in self))
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """(axes, count) at even quantiles, each axis in an order of its own."""
+        levels, cumulative = (np.arange(count) + 0.5) / count, np.cumsum(self.mass, axis=0)[:-1]
+        places = np.array([np.searchsorted(each, levels) for each in cumulative.T])
+        return rng.permuted(np.take_along_axis(self.values.T, places, axis=1), axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,8 +122,8 @@ class Screen:
         excess -= scores * (weights @ (excess * scores)) / (weights @ scores**2 + NO_INFORMATION)
         return slope / precision, np.sqrt(np.maximum(weights @ excess**2, precision)) / precision
 
-    def _posterior(self, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Those variances' means under half t priors, and the log Bayes factors against 0."""
+    def _posterior(self, scales: np.ndarray) -> Variances:
+        """Of those variances, under half t priors on their roots."""
         estimate, error = self._estimate
         reach = np.minimum(np.sqrt(np.maximum(estimate, 0) + REACH * error), PRIOR_REACH * scales)
         spreads = LEVELS * reach
@@ -108,40 +131,46 @@ class Screen:
         log_mass += (
             np.log(2 * reach / len(LEVELS)) + spreads**2 * (estimate - spreads**2 / 2) / error**2
         )
-        return np.sum(softmax(log_mass, axis=0) * spreads**2, axis=0), logsumexp(log_mass, axis=0)
+        return Variances(spreads**2, softmax(log_mass, axis=0), logsumexp(log_mass, axis=0))
 
     @cached_property
     def _variances(self) -> np.ndarray:
         """Of each feature alone, under the model's own prior."""
-        return self._posterior(np.ones(self._axes.shape[1]))[0][: len(self.widths)]
+        return self._posterior(np.ones(self._axes.shape[1])).moment(1)[: len(self.widths)]
 
     @cached_property
-    def _usual_posterior(self) -> tuple[np.ndarray, np.ndarray]:
+    def _usual_posterior(self) -> Variances:
         """Under a prior of usual spreads. The patterns of signs share one feature's odds."""
         count, patterns = len(self.widths), self._axes.shape[1] - len(self.widths)
         scales = np.append(self._usual, np.full(patterns, np.linalg.norm(self._usual)))
-        variances, log_factors = self._posterior(scales)
-        log_factors[count:] -= np.log(max(patterns, 1))
-        return variances, log_factors
+        variances = self._posterior(scales)
+        variances.log_factors[count:] -= np.log(max(patterns, 1))
+        return variances
 
     @property
     def chance_alike(self) -> float:
         """That no coefficient has a spread, if that was as likely as not before the log."""
-        log_factors = self._usual_posterior[1]
+        log_factors = self._usual_posterior.log_factors
         # The spreads are in all the features at once, or along any one axis.
         either = log_factors[self.varying].sum(), logsumexp(log_factors, b=1 / len(log_factors))
         return float(expit(-max(either)))
 
     @cached_property
-    def _likely_variances(self) -> np.ndarray:
+    def _likely(self) -> Variances:
         """Under a prior by which a spread is as likely as not to be 0, and otherwise a usual one.
 
         The model's own is wide, so as to follow the data. By it, a spread that the data cannot see
         would always seem to matter.
         """
-        variances, log_factors = self._usual_posterior
+        values, mass, log_factors = self._usual_posterior
         # A log that cannot tell a spread of one unit from none is taken to have none.
-        return variances * expit(log_factors) * (self._precision > 1)
+        chances = expit(log_factors) * (self._precision > 1)
+        values, mass = np.vstack([0 * chances, values]), np.vstack([1 - chances, chances * mass])
+        return Variances(values, mass, log_factors).take(self._tried)
+
+    @cached_property
+    def _tried(self) -> np.ndarray:
+        return np.append(self.varying, np.arange(len(self.widths), self._axes.shape[1]))
 
     @property
     def spreads(self) -> np.ndarray:
@@ -170,18 +199,52 @@ class Screen:
         return self.pooled.centred(slopes * (visitors[:, None] + slopes / 2))
 
     @property
+    def _is_plain(self) -> bool:
+        estimate, error = self._estimate
+        return bool((estimate > PLAIN * error)[self._tried].any())
+
+    @cached_property
+    def _sampling(self) -> np.ndarray:
+        """(K, tried) the sd that a unit spread gives the mean, since the people are a sample."""
+        sds = np.sqrt(2 * self._precision) / self._total
+        shared = len(self.pooled.coefficients) - len(self.widths)
+        return np.pad(self._axes * sds, [(0, shared), (0, 0)])[:, self._tried]
+
+    def _bias(self, offsets: np.ndarray) -> np.ndarray:
+        """(K, m) of the pooled coefficients, under `offsets` (n, A, m) that it does not know of."""
+        pooled = self.pooled
+        return pooled.covariance @ pooled.information(pooled.slopes, pooled.unabsorbed(offsets))
+
+    @property
     def matters(self) -> bool:
-        pooled, count, (estimate, error) = self.pooled, len(self.widths), self._estimate
-        axes = np.append(self.varying, np.arange(count, len(error)))
-        if not len(self.varying) or (estimate > PLAIN * error)[axes].any():
+        if not len(self.varying) or self._is_plain:
             return bool(len(self.varying))
-        # The people are a sample, and a spread also biases the pooled fit.
-        squares = pooled.panel.weights @ self._information**2
-        sampling = np.zeros(len(pooled.coefficients))
-        sampled = self._likely_variances * squares / self._total**2
-        sampling[:count] = self._axes[:, axes] ** 2 @ sampled[axes]
-        offset = self.offsets(axes) @ self._likely_variances[axes, None]
-        bias = (
-            pooled.covariance @ pooled.information(pooled.slopes, pooled.unabsorbed(offset))[:, 0]
-        )
-        return bool((sampling + bias**2 > NEGLIGIBLE * np.diag(pooled.covariance)).any())
+        variances = self._likely.moment(1)
+        bias = self._bias(self.offsets(self._tried) @ variances[:, None])[:, 0]
+        errors = self._sampling**2 @ variances + bias**2
+        return bool((errors > NEGLIGIBLE * np.diag(self.pooled.covariance)).any())
+
+    @property
+    def is_slight(self) -> bool:
+        """Whether the log shows no spread, and allows only those that act to first order."""
+        likely, pooled = self._likely, self.pooled
+        if self._is_plain or likely.log_factors.max() > PLAIN_EVIDENCE:
+            return False
+        # A variance acts through a person's whole log, and through each choice's own log odds.
+        by_choice = np.tensordot(pooled.expected, np.square(self._slopes**2), 2)
+        reach = ((2 * self._precision + by_choice) / self._total)[self._tried]
+        return bool((likely.moment(2) * reach <= SECOND_ORDER * likely.moment(1)).all())
+
+    def first_order(self, count: int, rng: np.random.Generator) -> Correction:
+        """From `count` pooled draws to the mean person's, with the spreads integrated out."""
+        pooled, offsets = self.pooled, self.offsets(self._tried)
+        bias = self._bias(offsets)
+        coefficients = np.hstack([-bias, self._sampling])
+        rewards = pooled.columns @ coefficients
+        if pooled.has_residual:
+            left = offsets - np.tensordot(pooled.slopes, bias, 1)
+            rewards[:, : bias.shape[1]] -= pooled.absorb(left)
+        variances = self._likely.draw(count, rng)
+        weights = np.vstack([variances, np.sqrt(variances) * rng.standard_normal(variances.shape)])
+        means = np.append(self._likely.moment(1), np.zeros(len(variances)))
+        return Correction.of(pooled, coefficients, rewards, weights, means)

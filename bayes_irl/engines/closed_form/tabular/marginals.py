@@ -13,6 +13,7 @@ from bayes_irl.engines.closed_form.tabular.variances import Variances, variances
 from bayes_irl.engines.nuts.samples import Result
 from bayes_irl.engines.projection import Projection
 from bayes_irl.linalg.quantiles import Marginals, StreamingMarginals, mixture_marginals
+from bayes_irl.memory import require_memory
 from bayes_irl.model.likelihoods import behaviour
 from bayes_irl.model.terms.random_effects import StepCost
 
@@ -81,6 +82,9 @@ class MarginalFinder:
             for name, marginals in found.items()
             if marginals is None
         }
+        held = self.model.counts.size * StreamingMarginals.held(result.n_draws, levels)
+        size = held * len({"policy", "reward", "least_squares_reward"}.intersection(streams))
+        require_memory(size, "This summary", "Raise `prob`, or fit with fewer `draws`.")
         if streams:
             for positions, draws in result.batches():
                 for name, stream in streams.items():
@@ -148,4 +152,8 @@ class MarginalFinder:
             )
             for part in parts
         ]
-        return means, [getattr(each, name) for each in self._variances(name)]
+        spreads = [getattr(each, name) for each in self._variances(name)]
+        if mixture.correction is None:
+            return means, spreads
+        shift, further = mixture.correction_of_reward
+        return [each + shift for each in means], [each + further for each in spreads]

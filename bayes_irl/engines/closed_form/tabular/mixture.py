@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from bayes_irl.engines.closed_form.tabular.linearised import (
     WithResidual,
     linearise,
 )
-from bayes_irl.engines.closed_form.tabular.model import Draws, TabularModel
+from bayes_irl.engines.closed_form.tabular.model import MOST_EXACT_STATES, Draws, TabularModel
 from bayes_irl.engines.closed_form.tabular.profile import Shape
 from bayes_irl.engines.closed_form.tabular.resampling import LinearDraws, needs_resampling, resample
 from bayes_irl.engines.closed_form.tabular.scales import ScalePosterior
@@ -26,8 +26,11 @@ from bayes_irl.engines.closed_form.tabular.unknowns import Point, Response
 from bayes_irl.linalg.quantiles import Marginals
 from bayes_irl.linalg.softmax import average, log_softmax
 from bayes_irl.linalg.tables import draws_ranked_as, table_marginals
+from bayes_irl.linalg.threads import in_parallel
 
 BATCH_VALUES = 400_000
+# Of a Gaussian's variance: this much moves a band by 0.05 sd at most, up to a skewness of 3.
+HIDDEN = 0.15
 
 
 class Component(NamedTuple):
@@ -120,7 +123,31 @@ class Mixture:
             log_policy = self.average([each.log_policy for each in self.components])
             policy = self.average([each.policy for each in self.components])
             names = stays_gaussian(self.model, log_policy, policy, np.sqrt(self.scales.moment(2)))
-        return name in names and self.shape.is_gaussian and self.correction is None
+        if self.correction is not None and not (name == "reward" and self._hides_correction):
+            return False
+        return name in names and self.shape.is_gaussian
+
+    @cached_property
+    def correction_of_reward(self) -> tuple[np.ndarray, np.ndarray]:
+        """What people add to the reward's mean and variance (S, A)."""
+        model, correction = self.model, self.correction
+        if correction is None:
+            return np.zeros(model.counts.shape), np.zeros(model.counts.shape)
+        columns = (
+            correction.rewards.reshape(*model.counts.shape, -1) * model.process.loading[..., None]
+        )
+        columns = model.restored("reward", columns, correction.coefficients)
+        spread = np.tensordot(columns, np.cov(correction.weights), 1)
+        return columns @ correction.weights.mean(axis=1), np.einsum("sak,sak->sa", spread, columns)
+
+    @cached_property
+    def _hides_correction(self) -> bool:
+        """Whether draws are dear, and the noise in each reward far outweighs what people add."""
+        if self.model.process.n_states <= MOST_EXACT_STATES or self.n_draws < 2:
+            return False
+        state, action = self.scales.moment(2)
+        noise = state + action / self.model.priors.weights
+        return bool((self.correction_of_reward[1] <= HIDDEN * noise).all())
 
     @property
     def heaviest(self) -> Component:
@@ -241,8 +268,11 @@ class Mixture:
             rng = np.random.default_rng([self.seed, 3, index])
             unchosen = self._unchosen(component, linear)
             corrections = self.correction and self._corrections(linear)
-            for batch in in_batches(self.model, positions):
-                yield batch, self._draw(component, linear, unchosen, corrections, batch, rng)
+            # The threads share the solves behind this, and the noise keeps to one stream.
+            _ = linear.per_coefficient
+            tasks = ((x, _noise(linear, len(x), rng)) for x in in_batches(self.model, positions))
+            draw = partial(self._draw, component, linear, unchosen, corrections, rng)
+            yield from (map if self._is_resampled else in_parallel)(draw, tasks)
 
     def _unchosen(self, component: Component, linear: Linearised) -> Unchosen | None:
         if not wide_open(linear.model, component.dynamics_variance).any():
@@ -259,32 +289,32 @@ class Mixture:
         linear: Linearised,
         unchosen: Unchosen | None,
         corrections: LinearDraws | None,
-        positions: np.ndarray,
         rng: np.random.Generator,
-    ) -> Draws:
-        model, process = linear.model, linear.process
+        task: tuple[np.ndarray, Noise | None],
+    ) -> tuple[np.ndarray, Draws]:
+        """Only resampling uses the `rng`."""
+        model, process, (positions, first_noise) = linear.model, linear.process, task
         coefficients = self.coefficient_draws[:, positions]
         change = coefficients - component.coefficients[:, None]
         if correction := self.correction:
             change -= correction.coefficients @ correction.at(positions)
         moved = Response(*(np.tensordot(part, change, 1) for part in linear.per_coefficient))
 
-        def propose() -> LinearDraws:
-            reward = component.reward[..., None] + model.explained(change)
-            coordinates, shift = component.coordinates[:, None] + moved.coordinates, moved.shift
-            if isinstance(linear, WithResidual):
-                noise = Noise.draw(model, len(positions), rng)
+        def propose(noise: Noise | None) -> LinearDraws:
+            reward, (coordinates, shift, dual) = model.explained(change), moved
+            reward += component.reward[..., None]
+            if isinstance(linear, WithResidual) and noise is not None:
                 deviations = linear.perturb(noise, residual := linear.prior_residual(noise))
+                coordinates, shift, dual = deviations.add(moved)
                 reward += residual
-                reward += linear.residual(moved.dual + deviations.dual, reported=True)
-                coordinates, shift = coordinates + deviations.coordinates, shift + deviations.shift
+                reward += linear.residual(dual, reported=True)
             logits = component.log_policy[..., None] + (unchosen.skew(shift) if unchosen else shift)
-            return LinearDraws(reward, logits, coordinates)
+            return LinearDraws(reward, logits, component.coordinates[:, None] + coordinates)
 
-        reward, logits, coordinates = drawn = propose()
+        reward, logits, coordinates = drawn = propose(first_noise)
         if correction and corrections:
             for part, columns in zip(drawn, corrections, strict=True):
-                part += columns @ correction.at(positions)
+                part += np.tensordot(columns, correction.at(positions), 1)
         if model.known_log_policy is not None:
             log_policy = np.repeat(model.known_log_policy[..., None], len(positions), axis=2)
         elif self.consistent:
@@ -299,5 +329,15 @@ class Mixture:
         potential = process.basis @ coordinates
         draws = Draws(coefficients, scales, reward, log_policy, potential, lapse, discount)
         if self._is_resampled and unchosen is None:
-            resample(linear, component.point, propose, draws, rng)
-        return draws
+            resample(
+                linear,
+                component.point,
+                lambda: propose(_noise(linear, len(positions), rng)),
+                draws,
+                rng,
+            )
+        return positions, draws
+
+
+def _noise(linear: Linearised, count: int, rng: np.random.Generator) -> Noise | None:
+    return Noise.draw(linear.model, count, rng) if isinstance(linear, WithResidual) else None

@@ -14,8 +14,13 @@ class Response(NamedTuple):
 
     def plus(self, other: "Response", weights: np.ndarray) -> "Response":
         """Add the columns of `other`, combined with `weights` (columns, ...)."""
-        moves = [np.tensordot(each, weights, 1) for each in other]
-        return Response(*(np.add(x, mine, out=x) for x, mine in zip(moves, self, strict=True)))
+        return Response(*(np.tensordot(each, weights, 1) for each in other)).add(self)
+
+    def add(self, other: "Response") -> "Response":
+        """In place."""
+        for mine, theirs in zip(self, other, strict=True):
+            mine += theirs
+        return self
 
 
 class Point(NamedTuple):
