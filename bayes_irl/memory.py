@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from bayes_irl.errors import InputError
@@ -24,6 +25,15 @@ def require_memory(values: float, what: str, remedy: str) -> None:
             f"{what} would need about {needed / 1e9:,.2f} GB of memory, and {free / 1e9:,.2f} GB "
             f"is free. {remedy}"
         )
+
+
+def keep_freed_memory() -> None:
+    """Spare the page faults that take a sixth of a small fit's time.
+
+    glibc hands freed memory back to the system once it exceeds twice the largest block freed so
+    far, up to 32 MB. This block is never touched, so it costs nothing.
+    """
+    np.empty(30_000_000, np.uint8)
 
 
 def _room_in_cgroups() -> Iterator[int]:

@@ -238,7 +238,7 @@ class Demonstrations:
                 f"{where}: action {show(actions[action[row]])} is logged in state "
                 f"{show(states[state[row]])}, but {fault}."
             )
-        if self.n_episodes is None:
+        if self._log.episode is None and self.n_episodes is None:
             self._check_blank_actions(~available.any(axis=1)[state])
         return pair, next_state
 

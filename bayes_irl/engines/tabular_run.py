@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, cast
 
@@ -22,7 +23,8 @@ from bayes_irl.engines.recent import remembered
 from bayes_irl.engines.settings import Settings
 from bayes_irl.engines.sites import Chains
 from bayes_irl.errors import InputError
-from bayes_irl.memory import require_memory
+from bayes_irl.linalg.threads import one_blas_thread
+from bayes_irl.memory import keep_freed_memory, require_memory
 from bayes_irl.model.model import Model
 from bayes_irl.progress import progress_bar
 from bayes_irl.spaces.tabular.bellman import solve_bellman
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
     from bayes_irl.model.numpyro_model import Inputs
 
 MOST_FEATURES = 2_000
+# Up to here, no product with the features is large enough to gain from BLAS's threads.
+MOST_NARROW_FEATURES = 50
 
 
 def run_tabular(
@@ -39,7 +43,12 @@ def run_tabular(
     """`given` draws of the model's sites take the place of NUTS's."""
     model = TabularModel.of(source)
     _check_room(model, settings)
-    with progress_bar("Fitting", None, "rounds", settings.progress) as bar:
+    keep_freed_memory()
+    is_dense = model.process.method == "dense" or model.n_features > MOST_NARROW_FEATURES
+    with (
+        nullcontext() if is_dense else one_blas_thread(),
+        progress_bar("Fitting", None, "rounds", settings.progress) as bar,
+    ):
         fit = partial(fit_in_stages, draws=settings.draws, seed=settings.seed, tick=bar.update)
         stages, outcome = fit(model), None
         if needs_people(source):

@@ -1,11 +1,12 @@
 """Square linear systems over the states, solved in the way that suits the state graph."""
 
 from collections.abc import Callable
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 import scipy.linalg
 from scipy import sparse
+from scipy.linalg import lapack
 from scipy.sparse import csgraph
 from scipy.sparse import linalg as sparse_linalg
 
@@ -20,6 +21,8 @@ MOST_DENSE_STATES = 1_000
 MOST_HUBS = 64
 MOST_ITERATIONS = 20_000
 TIGHT = 1e-11
+# LAPACK's banded LU beats SuperLU up to a band this many times as wide as a row has entries.
+WIDEST_BAND = 8
 # Dense fronts beat SuperLU from this many entries, if some separator is this wide. One that is
 # wider than this many times the root of the size, as in a tree, is no sign of fill-in.
 FEWEST_FRONTAL_ENTRIES, NARROWEST_SEPARATOR, WIDEST_SEPARATOR = 100_000, 48, 16
@@ -52,8 +55,7 @@ def choose_method(graph: sparse.csr_array, hubs: np.ndarray) -> Method:
     # A tree has wide levels and yet no fill-in.
     if links <= 1.1 * size and np.diff(local.indptr).max() <= 40:
         return "sparse"
-    rank = np.argsort(csgraph.reverse_cuthill_mckee(both_ways.tocsr(), symmetric_mode=True))
-    bandwidth = np.abs(rank[both_ways.row] - rank[both_ways.col]).max()
+    bandwidth = Band.of(both_ways.tocsr()).width
     if size <= MOST_DENSE_STATES:
         return "sparse" if bandwidth <= 3 * np.sqrt(size) else "dense"
     return "sparse" if bandwidth <= 8 * np.sqrt(size) else "iterative"
@@ -108,38 +110,91 @@ class SparseSystem:
         return float(np.log(np.abs(self._factors.U.diagonal())).sum())
 
 
+class Band(NamedTuple):
+    """An order that keeps the entries of a symmetric `pattern` near the diagonal."""
+
+    pattern: sparse.csr_array
+    order: np.ndarray
+    rank: np.ndarray
+    width: int
+
+    @classmethod
+    def of(cls, pattern: sparse.csr_array) -> Self:
+        order = csgraph.reverse_cuthill_mckee(pattern, symmetric_mode=True)
+        rank, (rows, columns) = np.argsort(order), pattern.tocoo().coords
+        return cls(pattern, order, rank, int(np.abs(rank[rows] - rank[columns]).max(initial=0)))
+
+    def values(self, matrix: sparse.csr_array) -> np.ndarray | None:
+        """As LAPACK packs them, or None if the matrix has some beyond the band."""
+        rows, columns = np.repeat(self.rank, np.diff(matrix.indptr)), self.rank[matrix.indices]
+        width, size = self.width, len(self.rank)
+        if np.abs(rows - columns).max(initial=0) > width:
+            return None
+        # Each column's band comes after room for the rows that pivoting swaps.
+        places = 3 * width * columns + 2 * width + rows
+        return np.bincount(places, matrix.data, (3 * width + 1) * size).reshape(size, -1).T
+
+
+class BandedSystem:
+    def __init__(self, values: np.ndarray, band: Band) -> None:
+        self._band, self._width = band, (width := band.width)
+        self._factors, self._pivots, status = lapack.dgbtrf(values, width, width, overwrite_ab=True)
+        if status:
+            raise SolveError(SINGULAR)
+
+    def solve(
+        self, rhs: np.ndarray, *, transpose: bool = False, tolerance: float = TIGHT
+    ) -> np.ndarray:
+        if not rhs.size:
+            return np.zeros(rhs.shape)
+        given = self._factors, self._width, self._width, rhs[self._band.order], self._pivots.copy()
+        return lapack.dgbtrs(*given, trans=transpose)[0][self._band.rank]
+
+    def log_determinant(self) -> float:
+        return float(np.log(np.abs(self._factors[2 * self._width])).sum())
+
+
 class SparseSolver:
     """Factorises matrices with much the same entries, in a way that it finds on the first."""
 
     def __init__(self, hubs: np.ndarray, is_symmetric: bool) -> None:
-        self._hubs, self._is_symmetric, self._ordering = hubs, is_symmetric, Ordering(hubs)
-        self._fronts: Fronts | None = None
-        self._is_frontal = True
+        self._hubs, self._is_symmetric = hubs, is_symmetric
+        self._layout: Band | Fronts | Ordering | None = None
 
     def factorise(self, matrix: sparse.sparray) -> System:
-        if self._is_frontal and matrix.nnz >= FEWEST_FRONTAL_ENTRIES:
-            matrix, fronts = matrix.tocsr(), self._fronts
-            if fronts is not None and (values := fronts.values(matrix)) is not None:
-                return FrontalSystem(values, fronts, self._is_symmetric)
-            self._lay_out(matrix)
+        matrix = matrix.tocsr()
+        if (layout := self._layout) is None:
+            layout = self._layout = self._lay_out(matrix)
+        if isinstance(layout, Ordering):
+            return SparseSystem(matrix, layout)
+        if (values := layout.values(matrix)) is None:
+            # The earlier matrices lacked some entries, as under a policy with chances of 0.
+            self._layout = self._lay_out(_pattern(matrix) + _pattern(layout.pattern))
             return self.factorise(matrix)
-        return SparseSystem(matrix, self._ordering)
+        if isinstance(layout, Band):
+            return BandedSystem(values, layout)
+        return FrontalSystem(values, layout, self._is_symmetric)
 
-    def _lay_out(self, matrix: sparse.csr_array) -> None:
-        """For its entries, and any that earlier matrices had. Underflow can leave some out."""
-        size = len(self._hubs)
-        pattern = sparse.csr_array(
-            (np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr), matrix.shape
-        )
-        pattern = pattern + pattern.T + sparse.eye_array(size, dtype=bool)
-        if self._fronts is not None:
-            pattern = pattern + self._fronts.pattern.astype(bool)
-        pattern = sparse.csr_array(pattern)
-        pattern.sort_indices()
-        tree = dissect(pattern, self._hubs)
-        widest = int(np.bincount(tree.node)[1:].max())
-        self._is_frontal = NARROWEST_SEPARATOR <= widest <= WIDEST_SEPARATOR * size**0.5
-        self._fronts = Fronts(pattern, tree) if self._is_frontal else None
+    def _lay_out(self, matrix: sparse.csr_array) -> Band | Fronts | Ordering:
+        pattern, size = _pattern(matrix), len(self._hubs)
+        pattern = sparse.csr_array(pattern + pattern.T + sparse.eye_array(size, dtype=bool))
+        if (
+            not self._hubs.any()
+            and (band := Band.of(pattern)).width * size <= WIDEST_BAND * pattern.nnz
+        ):
+            return band
+        if pattern.nnz >= FEWEST_FRONTAL_ENTRIES:
+            pattern.sort_indices()
+            tree = dissect(pattern, self._hubs)
+            widest = np.bincount(tree.node)[1:].max()
+            if NARROWEST_SEPARATOR <= widest <= WIDEST_SEPARATOR * np.sqrt(size):
+                return Fronts(pattern, tree)
+        return Ordering(self._hubs)
+
+
+def _pattern(matrix: sparse.csr_array) -> sparse.csr_array:
+    parts = np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr
+    return sparse.csr_array(parts, matrix.shape, copy=True)
 
 
 class DenseSystem:

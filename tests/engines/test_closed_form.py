@@ -1,6 +1,7 @@
 """The closed form against dense Laplace fits, quadrature, published answers and simulated truth."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,8 @@ from scipy.special import log_expit
 
 import bayes_irl as birl
 from bayes_irl.engines.closed_form.tabular import variances
+from bayes_irl.linalg import solvers, threads
+from bayes_irl.linalg.multifrontal import FrontalSystem
 from bayes_irl.spaces.tabular import process
 from benchmarks.scenarios import Scenario, simulate
 from tests.dense import design_matrix, random_problem, residual_covariance, shaping_matrix
@@ -166,3 +169,20 @@ def test_a_slice_of_the_calibration_study(scenario, most):
     error = np.std(shares, axis=0, ddof=1) / np.sqrt(len(shares))
     mean = np.mean(shares, axis=0)
     assert ((0.87 - 2 * error < mean) & (mean < most + 2 * error)).all()
+
+
+@pytest.mark.parametrize("discount", [0.95, 0.999])
+def test_fronts_threads_and_selected_inversion_change_no_variance(discount, monkeypatch):
+    world = birl.datasets.gridworld(12, discount=discount, episodes=400, state_residual=0.3)
+    residual = birl.Residual(state=0.3, action=0.1, smooth=0.2)
+    mixture = birl.fit(world.demos, world.mdp, world.features, residual=residual)._fit.result
+    expected = variances.variances(mixture.heaviest.linearised(mixture.model), 0, None)
+
+    for name in ("WIDEST_BAND", "FEWEST_FRONTAL_ENTRIES", "NARROWEST_SEPARATOR"):
+        monkeypatch.setattr(solvers, name, 0)
+    monkeypatch.setattr(threads, "STRETCH_ENTRIES", 1_000)
+    monkeypatch.setattr(threads, "thread_count", lambda: 2)
+    linear = mixture.heaviest.linearised(replace(mixture.model))
+    assert isinstance(linear.system, FrontalSystem)
+    for found, by_unit_solves in zip(variances.variances(linear, 0, None), expected, strict=True):
+        np.testing.assert_allclose(found, by_unit_solves, rtol=1e-7)

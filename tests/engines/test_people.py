@@ -7,6 +7,7 @@ from scipy import optimize, stats
 from scipy.special import logsumexp, softmax
 
 import bayes_irl as birl
+from bayes_irl.engines.closed_form.people.screen import Screen
 from benchmarks import scenarios
 from benchmarks.people_problems import Scenario, kiosk, machines, shop, soft_policies
 
@@ -270,3 +271,23 @@ def test_a_spread_that_comes_in_by_chance_leaves_the_mean_near_the_pooled_one():
     pooled = birl.fit(*arguments, people=None).summary()
     assert (table["sd"] > 1.2 * pooled["sd"]).any()
     assert (np.abs(table["mean"] - pooled["mean"]) < 0.75 * table["sd"]).all()
+
+
+def test_slight_spreads_are_allowed_for_without_fitting_anyone(monkeypatch):
+    """Against the whole fit of people, on logs that can neither show a spread nor rule one out."""
+    found = []
+    for seed in range(6):
+        arguments = Scenario(shop, 0.15, 2000, 3).simulate(seed).arguments
+        fit = birl.fit(*arguments)._fit
+        if fit.population is None and fit.result.correction is not None:
+            tables = [birl.fit(*arguments, people=people).summary() for people in ("auto", None)]
+            with monkeypatch.context() as patch:
+                patch.setattr(Screen, "is_slight", False)
+                found.append([*tables, birl.fit(*arguments).summary()])
+            if len(found) == 2:
+                break
+    slight, pooled, whole = (pd.concat(each) for each in zip(*found, strict=True))
+    gaps = [((each["mean"] - whole["mean"]) / whole["sd"]).abs() for each in (slight, pooled)]
+    assert gaps[0].max() < 0.35 and gaps[0].mean() < gaps[1].mean() / 2
+    assert (slight["sd"] > 1.05 * pooled["sd"]).all()
+    np.testing.assert_allclose(slight["sd"], whole["sd"], rtol=0.2)

@@ -136,7 +136,8 @@ class TabularSurvey(Survey):
 
     def choices(self, demos: Demonstrations) -> ChoiceRows:
         space, log = self.space, demos.to_log()
-        demos.counts(space)  # which holds the log's moves to the dynamics
+        if demos is not self.demos:
+            demos.counts(space)  # which holds the log's moves to the dynamics
         pair, _ = demos.check_choices(space.states, space.actions, space.available)
         chosen = log.is_choice
         episode = np.zeros(len(chosen), int) if log.episode is None else log.episode

@@ -33,8 +33,8 @@ class Floor(NamedTuple):
     dismissed: np.ndarray  # (S, A) the pairs to start from as never meant
 
 
-def find_floor(found: Moments, common: CommonDraws) -> Floor | None:
-    """One that is plain, for a fit without lapses."""
+def find_floor(found: Moments, common: CommonDraws, shift: np.ndarray) -> Floor | None:
+    """One that is plain, for a fit without lapses whose log policy has the deviations `shift`."""
     linear, point, model = found.linear, found.point, found.linear.model
     available, options = model.process.available, model.process.available.sum(axis=1)
     # Pairs are picked by their visits alone. To pick the rarely chosen would itself make a floor.
@@ -48,7 +48,7 @@ def find_floor(found: Moments, common: CommonDraws) -> Floor | None:
     # As in `Unchosen`: the posterior of the log odds, without the pair's own likelihood.
     policy = np.clip(np.exp(found.state.logits[pairs]), TINY, NEARLY_SURE)
     others = 1 - np.minimum(linear.policy[pairs], NEARLY_SURE)
-    deviations = linear.perturb(common.noise).shift[pairs] / others[:, None]
+    deviations = shift[pairs] / others[:, None]
     variance = np.mean(deviations**2, axis=1) + TINY
     left = deviations - variance[:, None] * linear.score_noise(common.noise.choices)[pairs]
     variance *= variance / (np.mean(left**2, axis=1) + TINY)

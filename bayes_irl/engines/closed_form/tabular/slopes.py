@@ -16,8 +16,8 @@ from bayes_irl.model.likelihoods import behaviour, uniform_policy
 SCORE_DRAWS = 64
 
 
-def lapses_matter(found: Moments, common: CommonDraws) -> tuple[bool, np.ndarray]:
-    """For a fit without them. Also the table of their rate.
+def lapses_matter(found: Moments, shift: np.ndarray) -> tuple[bool, np.ndarray]:
+    """For a fit without them, whose log policy has the deviations `shift`. Also their rate's table.
 
     The gain in evidence is the mean gain in the likelihood, plus what all else would gain by
     following the change in the score.
@@ -25,7 +25,7 @@ def lapses_matter(found: Moments, common: CommonDraws) -> tuple[bool, np.ndarray
     linear, model = found.linear, found.linear.model
     assert model.source.lapse is not None
     rates = screened_rates(model.counts.sum())
-    shift, available = _drawn_shifts(found, common), model.process.available
+    available = model.process.available
 
     def at_rates(rows: slice) -> list[np.ndarray]:
         """Each state's gain (S, rates), and the change in its score (S, A, rates)."""
@@ -110,13 +110,6 @@ def discount_slope(found: Moments, common: CommonDraws) -> Slope:
     return Slope(
         discount, slope / discount, information / discount**2, point.coefficients, _sds(linear)
     )
-
-
-def _drawn_shifts(found: Moments, common: CommonDraws) -> np.ndarray:
-    """(S, A, draws), at fixed coefficients."""
-    if isinstance(found.linear, WithResidual) and common.noise is not None:
-        return found.linear.perturb(common.noise).shift
-    return np.zeros((*found.dual.shape, 1))
 
 
 def _sds(linear: Linearised) -> np.ndarray:

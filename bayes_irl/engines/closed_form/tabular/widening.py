@@ -141,8 +141,10 @@ class Widening:
 
     def _try_lapses(self, lapse: Chance) -> None:
         """They start from the fit without them. From scratch, any choice could pass for a lapse."""
-        found = self.found
-        if floor := find_floor(found, self.common):
+        found, shift = self.found, np.zeros((*self.found.dual.shape, 1))
+        if isinstance(found.linear, WithResidual) and self.common.noise is not None:
+            shift = found.linear.perturb(self.common.noise).shift
+        if floor := find_floor(found, self.common, shift):
             allocation = found.state.allocation._replace(dismissed=floor.dismissed)
             self.found = found._replace(state=replace(found.state, allocation=allocation))
         if lapse.fixed is not None:
@@ -150,7 +152,7 @@ class Widening:
         elif floor:
             self._learn("lapse", floor.rate)
         else:
-            is_needed, self.tables["lapse"] = slopes.lapses_matter(found, self.common)
+            is_needed, self.tables["lapse"] = slopes.lapses_matter(found, shift)
             if is_needed or not lapse.is_optional:
                 self._learn("lapse", float(at_scores(self.tables["lapse"], 0.5)))
 

@@ -1,4 +1,4 @@
-"""The frontal solver against dense algebra, on graphs of several kinds."""
+"""The sparse solvers against dense algebra, on graphs of several kinds."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ from scipy.spatial import Delaunay
 from bayes_irl.errors import SolveError
 from bayes_irl.linalg import solvers, threads
 from bayes_irl.linalg.multifrontal import FrontalSystem
-from bayes_irl.linalg.solvers import SparseSolver, SparseSystem, find_hubs
+from bayes_irl.linalg.solvers import BandedSystem, SparseSolver, SparseSystem, find_hubs
 
 
 def lattice(*sides):
@@ -43,6 +43,7 @@ GRAPHS = {
 @pytest.fixture
 def always_frontal(monkeypatch):
     monkeypatch.setattr(solvers, "FEWEST_FRONTAL_ENTRIES", 0)
+    monkeypatch.setattr(solvers, "WIDEST_BAND", 0)
     monkeypatch.setattr(solvers, "NARROWEST_SEPARATOR", 0)
 
 
@@ -94,12 +95,22 @@ def test_a_singular_matrix_is_refused():
         SparseSolver(np.zeros(83, bool), False).factorise(matrix)
 
 
-def test_chains_and_trees_have_no_fill_in_and_go_to_superlu():
-    children = np.arange(1, 40_000)
+def test_chains_and_trees_have_no_fill_in_and_need_no_fronts():
+    children, rhs = np.arange(1, 40_000), np.random.default_rng(4).random((40_000, 2))
     tree = sparse.csr_array((np.ones(39_999), (children, (children - 1) // 2)), (40_000,) * 2)
-    for graph in (lattice(40_000), tree + tree.T):
-        system = SparseSolver(np.zeros(40_000, bool), False).factorise(discounted(graph))
-        assert isinstance(system, SparseSystem)
+    for graph, kind in ((lattice(40_000), BandedSystem), (tree + tree.T, SparseSystem)):
+        system = SparseSolver(np.zeros(40_000, bool), False).factorise(matrix := discounted(graph))
+        assert isinstance(system, kind)
+        np.testing.assert_allclose(matrix.T @ system.solve(rhs, transpose=True), rhs, atol=1e-9)
+
+
+def test_a_band_takes_later_matrices_that_are_wider():
+    solver, rhs = SparseSolver(np.zeros(400, bool), False), np.arange(400.0)
+    for graph in (lattice(400), lattice(20, 20), lattice(400)):
+        system = solver.factorise(matrix := discounted(graph))
+        assert isinstance(system, BandedSystem)
+        np.testing.assert_allclose(matrix @ system.solve(rhs), rhs, atol=1e-7)
+        assert system.log_determinant() == pytest.approx(np.linalg.slogdet(matrix.toarray())[1])
 
 
 @pytest.mark.usefixtures("always_frontal")
