@@ -4,7 +4,7 @@ Each person costs a solve, so a draw gets only a small cubature rule. What that 
 large one is found once, in the central world, and made good in every draw: a control variate.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +13,7 @@ from bayes_irl.decisions.questions import Answers, Question, Sides, with_changes
 from bayes_irl.decisions.worlds import Worlds, WorldSampler
 from bayes_irl.engines.cubature import VERSIONS, Cubature, Rule
 from bayes_irl.engines.tabular_worlds import RewardBatch
+from bayes_irl.linalg.threads import in_parallel
 
 type Answered = Iterator[tuple[np.ndarray, Answers]]
 
@@ -24,14 +25,17 @@ class Answerer:
         self._worlds, self._question = worlds, question
 
     def posterior(self) -> Answered:
-        return self._answered(self._worlds.posterior())
+        return self._answered(self._answers, self._worlds.posterior())
 
     def floor(self) -> Answered:
-        return self._answered(self._worlds.floor())
+        return self._answered(self._answers, self._worlds.floor())
 
-    def _answered(self, batches: Iterator[Worlds]) -> Answered:
-        for worlds in batches:
-            yield worlds.positions, with_changes(*self._question.put_to(worlds)(worlds))
+    def _answers(self, worlds: Worlds) -> Answers:
+        return with_changes(*self._question.put_to(worlds)(worlds))
+
+    def _answered(self, answer: Callable[[Worlds], Answers], batches: Iterator[Worlds]) -> Answered:
+        each = map if self._worlds.is_sequential else in_parallel
+        return each(lambda worlds: (worlds.positions, answer(worlds)), batches)
 
 
 class PopulationAnswerer(Answerer):
@@ -40,15 +44,16 @@ class PopulationAnswerer(Answerer):
         self._cubature = cubature
 
     def posterior(self) -> Answered:
-        for worlds in self._worlds.posterior():
-            draws = self._worlds.origins[worlds.positions]
-            yield worlds.positions, self._averaged(worlds, draws, self._posterior_misses)
+        origins, misses = self._worlds.origins, self._posterior_misses
+        return self._answered(
+            lambda worlds: self._averaged(worlds, origins[worlds.positions], misses),
+            self._worlds.posterior(),
+        )
 
     def floor(self) -> Answered:
         """Endless data would show the population. All draws share the central one."""
         misses = self._misses(floor=True)
-        for worlds in self._worlds.floor():
-            yield worlds.positions, self._averaged(worlds, None, misses)
+        return self._answered(lambda each: self._averaged(each, None, misses), self._worlds.floor())
 
     def _averaged(self, worlds: Worlds, draws: np.ndarray | None, misses: Sides) -> Answers:
         versions, answer = worlds.positions % VERSIONS, self._question.put_to(worlds)

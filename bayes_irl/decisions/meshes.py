@@ -179,6 +179,8 @@ def _blur(sited: Sited, shares: np.ndarray) -> float:
 class _MeshWorlds(WorldSampler):
     """The versions' worlds, one after another. The floor and the centre need only the first."""
 
+    is_sequential = True
+
     def __init__(self, version: _Versions, draws: np.ndarray) -> None:
         self._version, self.n_draws, self.origins = version, len(draws), draws
         rewards = version(0).sited.scene.rewards

@@ -44,6 +44,8 @@ class WorldSampler:
     def __init__(self, rewards: DrawnRewards, n_draws: int, size: int) -> None:
         self._rewards, self._problem, self._size = rewards, rewards.problem, size
         self._known = known_dynamics(self._problem)
+        # On a mesh each solve starts from the last one's factors, so no two can run at once.
+        self.is_sequential = self._problem.is_approximate
         self.n_draws, self.origins = n_draws, rewards.origins(n_draws)
         most = n_draws if rewards.population is None else MOST_POPULATION_FLOOR_DRAWS
         self.n_floor_draws = min(n_draws, most, rewards.most_floor_draws)
@@ -54,7 +56,7 @@ class WorldSampler:
         sampler = None if problem.uncertainty is None else DynamicsSampler(problem)
         error_sd = self._rewards.dynamics_sd
         for batch in self._batches():
-            worlds = self._as_known(batch)._replace(rng=rng)
+            worlds = self._as_known(batch)._replace(rng=rng.spawn(1)[0])
             if problem.is_approximate:
                 yield worlds._replace(slack=_slack(batch, worlds.dynamics))
                 continue

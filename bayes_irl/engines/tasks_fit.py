@@ -21,6 +21,7 @@ from bayes_irl.model.likelihoods import Choices, Likelihood
 from bayes_irl.model.model import ModelTask
 from bayes_irl.model.terms.noise import PairNoise
 from bayes_irl.model.terms.term import ColumnTerm, Term
+from bayes_irl.spaces.layers import Changes
 from bayes_irl.spaces.survey import ChoiceRows, StateList
 from bayes_irl.spaces.tabular.task_logs import task_log
 from bayes_irl.spaces.tabular.tasks import TaskBlock, TaskSpace
@@ -87,14 +88,13 @@ class TasksFit(LayeredFit):
         paid = sparse.csr_array(layers.from_pairs[cells].T)
         pairs = np.flatnonzero(np.diff(paid.indptr))
         shaping = cast(sparse.csr_array, layers.shaping())[cells[paid.indices[paid.indptr[pairs]]]]
-        changes = layers.from_pairs[:, pairs] @ orth(
-            shaping[:, np.unique(shaping.indices)].toarray()
-        )
+        outer = layers.from_pairs[:, pairs]
+        inner = orth(shaping[:, np.unique(shaping.indices)].toarray())
         # They are the same under any policy, and the reward 0 keeps every action in play.
-        solved = layers.solve(np.zeros(changes.shape[0]), states.keys)
+        solved = layers.solve(np.zeros(outer.shape[0]), states.keys)
         solved = solved or self.latent.solve(self.centre, states.keys)
-        sizes, axes = np.linalg.eigh(solved.information(changes, counts, counts))
-        return changes @ axes[:, sizes < UNSEEN * sizes.max(initial=1)]
+        sizes, axes = np.linalg.eigh(solved.information(Changes(outer, inner), counts, counts))
+        return outer @ (inner @ axes[:, sizes < UNSEEN * sizes.max(initial=1)])
 
     def rewards(self) -> NoReturn:
         raise InputError(

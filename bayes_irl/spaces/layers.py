@@ -9,21 +9,33 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
 
 from bayes_irl.linalg.softmax import average, total
+from bayes_irl.linalg.threads import in_parallel
 
 if TYPE_CHECKING:
     import jax
 
 # The numbers that a batch of directions may take in a solve.
 BATCH_VALUES = 4_000_000
+# The same for a batch that should stay in a cache, which is worth some narrow sparse products.
+CACHED_VALUES, FEWEST_CACHED = 500_000, 16
+# Up to here the information is the square of a matrix of slopes, which spares the solves back.
+MOST_HELD_SLOPES = 40_000_000
 
-# Changes (cells, m) of the reward.
-type Changes = np.ndarray | sparse.csc_array
+
+class Changes(NamedTuple):
+    """m changes of the reward, as two factors. Their product (cells, m) can be far denser."""
+
+    outer: sparse.csr_array
+    inner: sparse.csc_array | np.ndarray
+
+    def matrix(self) -> sparse.csc_array:
+        return sparse.csc_array(self.outer @ self.inner)
 
 
 class Sketch(Protocol):
@@ -70,19 +82,27 @@ class Solved(ABC):
         `counts` instead, or Fisher's under its own policy.
         """
         shares = expected / np.maximum(total(expected), np.finfo(float).tiny)[:, None]
+        (outer, inner), told = changes, expected > 0
 
         def centred(batch: slice) -> np.ndarray:
-            part = changes[:, batch]
-            slopes = self.push(part if isinstance(part, np.ndarray) else part.toarray())
-            return slopes - average(shares, slopes)[:, None]
+            part = inner[:, batch]
+            slopes = self.push(outer @ (part if isinstance(part, np.ndarray) else part.toarray()))
+            slopes -= average(shares, slopes)[:, None]
+            return slopes
 
-        batches, told = list(self.layers.batches(changes.shape[1])), expected > 0
-        if told.sum() * changes.shape[1] <= 10 * BATCH_VALUES:
-            roots = np.sqrt(expected[told])[:, None]
-            rows = np.hstack([roots * centred(batch)[told] for batch in batches])
-            return rows.T @ rows
-        pulled = (self.pull(expected[..., None] * centred(batch)) for batch in batches)
-        return np.hstack([changes.T @ each for each in pulled])
+        def weighed(batch: slice) -> np.ndarray:
+            return np.sqrt(expected[told])[:, None] * centred(batch)[told]
+
+        def pulled(batch: slice) -> np.ndarray:
+            return inner.T @ (outer.T @ self.pull(expected[..., None] * centred(batch)))
+
+        batches = list(self.layers.batches(inner.shape[1]))
+        if told.sum() * inner.shape[1] > MOST_HELD_SLOPES:
+            return np.hstack(list(in_parallel(pulled, batches)))
+        rows = np.empty((told.sum(), inner.shape[1]))
+        for batch, part in zip(batches, in_parallel(weighed, batches), strict=True):
+            rows[:, batch] = part
+        return rows.T @ rows
 
 
 class Twin(Protocol):
@@ -147,5 +167,5 @@ class Layers(ABC):
 
     def batches(self, count: int) -> Iterator[slice]:
         """Runs of `count` directions that are short enough to push together."""
-        size = max(BATCH_VALUES // self.work, 1)
+        size = max(CACHED_VALUES // self.work, min(BATCH_VALUES // self.work, FEWEST_CACHED), 1)
         return (slice(start, start + size) for start in range(0, count, size))

@@ -71,9 +71,9 @@ class Countdown(Stack):
 
 class KnownCountdowns(KnownDynamics):
     def stack(self, size: int, discounts: np.ndarray | None = None) -> Stack:
-        if self._last is None or self._last.size != size:
-            self._last = Countdown(self._problem, size)
-        return self._last
+        if (last := self._last) is None or last.size != size:
+            last = self._last = Countdown(self._problem, size)
+        return last
 
 
 def known_dynamics(problem: TabularSpace) -> KnownDynamics:

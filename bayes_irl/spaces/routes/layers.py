@@ -138,10 +138,10 @@ class SolvedRoutes(Solved):
         """Of whole trips it is their log likelihood's curvature, which only their ends affect."""
         if (starts := self._starts(counts)) is None:
             return super().information(changes, expected, counts)
-        changes = sparse.csc_array(changes)
-        if changes.shape[1] * self.layers.work <= MOST_EXACT:
-            return self._values.covariance(starts, changes)
-        root = DrawnTrips.of(self._values, self._reward, starts).root(self._reward) @ changes
+        matrix = changes.matrix()
+        if matrix.shape[1] * self.layers.work <= MOST_EXACT:
+            return self._values.covariance(starts, matrix)
+        root = DrawnTrips.of(self._values, self._reward, starts).root(self._reward) @ matrix
         return (root.T @ root).toarray()
 
     def _starts(self, counts: np.ndarray) -> np.ndarray | None:

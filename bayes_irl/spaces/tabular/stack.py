@@ -165,6 +165,8 @@ class KnownDynamics:
 
     def stack(self, size: int, discounts: np.ndarray | None = None) -> Stack:
         discounts = np.full(size, self._problem.discount) if discounts is None else discounts
-        if self._last is None or not np.array_equal(self._last.discounts, discounts):
-            self._last = Stack(self._problem, repeated(self._problem.transitions, size), discounts)
-        return self._last
+        # Another thread may replace the last.
+        if (last := self._last) is None or not np.array_equal(last.discounts, discounts):
+            moves = repeated(self._problem.transitions, size)
+            last = self._last = Stack(self._problem, moves, discounts)
+        return last

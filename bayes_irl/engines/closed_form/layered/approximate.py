@@ -121,8 +121,8 @@ class Approximation:
             # Wide draws meet walls, which make the next ones narrow. A mean of the two ends that.
             expected = point.expected if number < 2 else (expected + point.expected) / 2
             sds = np.sqrt(np.diag(_covariance(problem, precision)))
-            shift = latent.loading @ (point.vector - start.vector)
-            moves.extend(np.abs(shift[: len(sds)]) / sds)
+            shift = latent.coefficient_loading @ (point.vector - start.vector)
+            moves.extend(np.abs(shift) / sds)
             moves.append(SETTLED * (sketch is not None and not converged))
             tick()
             if number and max(moves) < SETTLED:
@@ -199,11 +199,11 @@ def _blurred(
 ) -> Sketch | None:
     if sketch is None or deviations is None:
         return sketch
-    return sketch.blurred(problem.latent.reward(problem.latent.loading @ deviations))
+    return sketch.blurred(problem.latent.reward(problem.latent.load(deviations)))
 
 
 def _covariance(problem: LayeredProblem, precision: Precision) -> np.ndarray:
-    rows = problem.latent.loading[: problem.latent.n_columns]
+    rows = problem.latent.coefficient_loading
     return rows @ precision.covariance_times(rows.T.toarray())
 
 

@@ -132,7 +132,7 @@ def _reshape(fit: Approximation, vectors: np.ndarray, rng: np.random.Generator) 
     """Give each wide coefficient the exact posterior along its line. Returns the open ends."""
     latent, sds = fit.problem.latent, fit.precision.sds
     size, centre = latent.n_columns, fit.point.vector
-    rows, own = latent.loading[:size].toarray(), np.sqrt(np.diag(fit.covariance))
+    rows, own = latent.coefficient_loading.toarray(), np.sqrt(np.diag(fit.covariance))
     open_ends, scores = np.zeros((2, size), bool), np.linspace(-1, 1, 2 * STOPS + 1)
     scores = REACH * scores * np.abs(scores)
     is_scaled = np.concatenate([term.group >= 0 for term in latent.model.columns])

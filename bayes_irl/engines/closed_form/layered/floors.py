@@ -24,7 +24,7 @@ def floor_root(
     layers = latent.layers
     shaping = layers.shaping() if latent.has_noise else None
     if shaping is not None and not (layers.is_tied and len(latent) <= layers.most_joint):
-        misfit = sparse.hstack([latent.changes(np.arange(len(latent))), -shaping], "csr")
+        misfit = sparse.hstack([latent.changes().matrix(), -shaping], "csr")
         seen = layers.cells(states.keys)[states.available] if layers.is_tied else slice(None)
         return _along_shaping(latent, variances, misfit[seen], rng)
     counts, solved = 1.0 * states.available, latent.solve(centre, states.keys)
@@ -34,7 +34,7 @@ def floor_root(
     precision = Precision(Curvature(joint, factor * matrix, factor * diagonal), variances)
     count = min(len(latent), MOST_EXACT)
     noise = even_noise(len(latent), count, rng)
-    return latent.loading @ precision.deviations(noise) / np.sqrt(count)
+    return latent.load(precision.deviations(noise)) / np.sqrt(count)
 
 
 def _along_shaping(
@@ -48,4 +48,4 @@ def _along_shaping(
     )
     count = min(size, MOST_EXACT)
     drawn = precision.deviations(even_noise(size, count, rng))[: len(latent)]
-    return latent.loading @ drawn / np.sqrt(count)
+    return latent.load(drawn) / np.sqrt(count)

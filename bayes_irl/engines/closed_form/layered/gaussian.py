@@ -1,5 +1,7 @@
 """A quadratic log likelihood in the latent vector, and its posterior under any variances."""
 
+from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -9,6 +11,7 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator, splu
 
 from bayes_irl.linalg.conjugate import Iterated, conjugate_gradients
 from bayes_irl.linalg.softmax import like
+from bayes_irl.linalg.threads import in_parallel
 
 # Relative errors of an iterative solve: for a covariance's few columns, and for a step or draws.
 FEW_COLUMNS, FINE, ROUGH = 16, 1e-5, 1e-2
@@ -77,22 +80,26 @@ class Precision:
         noise = np.random.default_rng(0).standard_normal((len(self.sds), PROBES))
         probes = noise * np.sqrt(self._diagonal)[:, None]
         probes[self._joint] = cast(np.ndarray, self._dense) @ noise[self._joint]
-        return direct + self._iterate(self._root, probes).log_determinant()
+        runs = self._iterate(self._root, probes)
+        return direct + float(np.mean([each.log_determinant() for each in runs]))
 
     def solve(self, values: np.ndarray) -> np.ndarray:
         if self._root is None or not values.size:
             return self._solve_directly(values)
         columns = values.reshape(len(values), -1)
-        return self._iterate(self._root, columns).solution.reshape(values.shape)
+        runs = self._iterate(self._root, columns)
+        return np.hstack([each.solution for each in runs]).reshape(values.shape)
 
-    def _iterate(self, root: LinearOperator, columns: np.ndarray) -> Iterated:
-        sds, is_few = self.sds[:, None], 1 < columns.shape[1] <= FEW_COLUMNS
-        return conjugate_gradients(
+    def _iterate(self, root: LinearOperator, columns: np.ndarray) -> Iterator[Iterated]:
+        """Many columns go in two halves. Narrower runs would slow each one's products."""
+        sds, count = self.sds[:, None], columns.shape[1]
+        solve = partial(
+            conjugate_gradients,
             lambda x: x + sds * (root.T @ (root @ (sds * x))),
             self._solve_directly,
-            columns,
-            FINE if is_few else self._tolerance,
+            tolerance=FINE if 1 < count <= FEW_COLUMNS else self._tolerance,
         )
+        return in_parallel(solve, np.array_split(columns, 1 + (count > FEW_COLUMNS), axis=1))
 
     def _solve_directly(self, values: np.ndarray) -> np.ndarray:
         solved, joint = values / like(self._diagonal, values), values[self._joint]

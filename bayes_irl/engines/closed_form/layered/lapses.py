@@ -91,7 +91,7 @@ def _one_step(fit: Approximation, rates: np.ndarray) -> tuple[np.ndarray, np.nda
     slopes = problem.pull(point.solved, np.dstack(scores))
     steps = fit.precision.covariance_times(slopes)
     sds = np.sqrt(np.diag(fit.covariance))
-    moves = (problem.latent.loading @ steps)[: len(sds)].T / sds
+    moves = (problem.latent.coefficient_loading @ steps).T / sds
     return np.array(gains) + np.sum(slopes * steps, axis=0) / 2, moves
 
 

@@ -11,7 +11,7 @@ from bayes_irl.data.features import Features
 from bayes_irl.errors import SolveError
 from bayes_irl.model.model import Model
 from bayes_irl.model.priors import GaussianPrior, Scale
-from bayes_irl.spaces.layers import Layers, Solved
+from bayes_irl.spaces.layers import Changes, Layers, Solved
 from bayes_irl.spaces.tabular.layers import EndlessLayers
 from bayes_irl.spaces.tabular.modes import Modes, find_modes, lacks_step_cost
 from bayes_irl.spaces.tabular.process import Process
@@ -88,13 +88,19 @@ class Latent:
     @cached_property
     def loading(self) -> sparse.csc_array:
         """(parts, coordinates)"""
-        blocks = [self.prior.covariance_root() if self.n_columns else np.zeros((0, 0))]
-        if self.has_noise:
-            blocks.append(sparse.hstack([sparse.csc_array(self._smooth), self._noise[0]]))
-        return sparse.csc_array(sparse.block_diag(list(map(sparse.csc_array, blocks))))
+        return sparse.csc_array(self._spread @ self._compact)
+
+    @cached_property
+    def coefficient_loading(self) -> sparse.csc_array:
+        """(K, coordinates) its first rows."""
+        return self._compact[: self.n_columns]
+
+    def load(self, vector: np.ndarray) -> np.ndarray:
+        """The `loading` times (coordinates, ...)."""
+        return self._spread @ (self._compact @ vector)
 
     def __len__(self) -> int:
-        return self.loading.shape[1]
+        return self._compact.shape[1]
 
     @cached_property
     def origin(self) -> np.ndarray:
@@ -103,7 +109,7 @@ class Latent:
 
     def parts(self, vector: np.ndarray) -> np.ndarray:
         """From (coordinates, ...) to (parts, ...)."""
-        return ((self.loading @ vector).T + self.origin).T
+        return (self.load(vector).T + self.origin).T
 
     def reward(self, parts: np.ndarray) -> np.ndarray:
         """From (parts, ...) to (cells, ...)."""
@@ -129,17 +135,17 @@ class Latent:
 
     def on_parts(self, slopes: np.ndarray) -> np.ndarray:
         """The transpose of `reward`."""
-        residual = [self._transposes[0] @ slopes] if self.has_noise else []
+        residual = [self.layers.from_pairs.T @ slopes] if self.has_noise else []
         return np.concatenate([self._paid.T @ slopes, *residual])
 
     def gather(self, slopes: np.ndarray) -> np.ndarray:
         """From slopes (cells, ...) in the reward to slopes (coordinates, ...)."""
-        return self._transposes[1] @ self.on_parts(slopes)
+        paying, compact = self._transposes
+        return compact @ (paying @ slopes)
 
-    def changes(self, members: np.ndarray) -> sparse.csc_array:
-        """(cells, members) the reward that some coordinates pay."""
-        paid = [sparse.csc_array(self.columns), *[self.layers.from_pairs] * self.has_noise]
-        return sparse.csc_array(sparse.hstack(paid, "csc") @ self.loading[:, members])
+    def changes(self, members: np.ndarray | slice = slice(None)) -> Changes:
+        """The reward that some coordinates pay."""
+        return Changes(self._paying, self._compact[:, members])
 
     @cached_property
     def sources(self) -> list[Source]:
@@ -151,7 +157,7 @@ class Latent:
                 found.append(Source(scale, members, np.ones((1, len(members)))))
         if not self.has_noise:
             return found
-        first = self.n_columns + self._smooth.shape[1]
+        first = len(self) - self._noise[0].shape[1]
         for noise, shares in zip(model.noise, self._noise[1:], strict=True):
             if noise.scales[0].fixed != 0:
                 members = np.flatnonzero(shares)
@@ -178,20 +184,37 @@ class Latent:
 
     @cached_property
     def _transposes(self) -> tuple[sparse.sparray, sparse.sparray]:
-        return self.layers.from_pairs.T, self.loading.T
+        return self._paying.T, self._compact.T
+
+    @cached_property
+    def _compact(self) -> sparse.csc_array:
+        """The `loading`, but with the smooth term apart and once for each state."""
+        blocks = [self.prior.covariance_root() if self.n_columns else np.zeros((0, 0))]
+        if self.has_noise:
+            blocks += [*([] if self.modes is None else [self.modes.vectors]), self._noise[0]]
+        return sparse.csc_array(sparse.block_diag(list(map(sparse.csc_array, blocks))))
+
+    @cached_property
+    def _spread(self) -> sparse.csr_array:
+        """From the rows of that to the parts."""
+        same = sparse.eye_array(self.n_parts, format="csc")
+        if self.modes is None:
+            return sparse.csr_array(same)
+        state, action = np.nonzero(pairs := self._unanchored)
+        places = self.n_columns + state * pairs.shape[1] + action, state
+        copies = sparse.csc_array((np.ones(len(state)), places), (self.n_parts, len(pairs)))
+        return sparse.hstack([same[:, : self.n_columns], copies, same[:, self.n_columns :]], "csr")
+
+    @cached_property
+    def _paying(self) -> sparse.csr_array:
+        """From the same rows to the reward."""
+        paid = [sparse.csr_array(self.columns), *[self.layers.from_pairs] * self.has_noise]
+        return sparse.csr_array(sparse.hstack(paid, "csr") @ self._spread)
 
     @cached_property
     def _unanchored(self) -> np.ndarray:
         pairs = self.layers.pairs
         return pairs & (np.arange(pairs.shape[1]) != self.model.noise[1].anchor)
-
-    @cached_property
-    def _smooth(self) -> np.ndarray:
-        """(S · A, modes)"""
-        if self.modes is None:
-            return np.zeros((self.layers.pairs.size, 0))
-        vectors = self._unanchored[..., None] * self.modes.vectors[:, None]
-        return vectors.reshape(self.layers.pairs.size, -1)
 
     @cached_property
     def _noise(self) -> tuple[sparse.csc_array, np.ndarray, np.ndarray]:

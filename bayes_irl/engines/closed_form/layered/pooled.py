@@ -91,7 +91,7 @@ class LayeredPooled(Pooled):
         scores = self.expected[..., None] * changes
         scores -= self.policy[..., None] * scores.sum(axis=1, keepdims=True)
         slopes = self.fit.problem.pull(self._solved, scores)
-        return self.latent.loading @ self._of_residual.covariance_times(slopes)
+        return self.latent.load(self._of_residual.covariance_times(slopes))
 
     def solve(self, rewards: np.ndarray) -> np.ndarray:
         keys, size = self.fit.problem.states.keys, self.available.size

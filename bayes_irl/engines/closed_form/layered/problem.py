@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
 from scipy.sparse.linalg import LinearOperator
 
 from bayes_irl.engines.closed_form.ascent import Proposal, climb
@@ -130,10 +129,10 @@ class LayeredProblem:
         """R such that RᵀR is the information, from a solve each way and with no matrix."""
         latent, roots = self.latent, np.sqrt(expected)[..., None]
         shares = expected / np.maximum(total(expected), TINY)[:, None]
-        changes = sparse.csr_array(latent.changes(np.arange(len(latent))))
+        outer, inner = latent.changes()
 
         def forwards(vectors: np.ndarray) -> np.ndarray:
-            slopes = solved.push(changes @ vectors.reshape(len(latent), -1))
+            slopes = solved.push(outer @ (inner @ vectors.reshape(len(latent), -1)))
             return (roots * (slopes - average(shares, slopes)[:, None])).reshape(expected.size, -1)
 
         def backwards(rows: np.ndarray) -> np.ndarray:
@@ -145,7 +144,7 @@ class LayeredProblem:
 
     def sketched(self, sketch: Sketch, vector: np.ndarray, variances: np.ndarray) -> Curvature:
         latent, root = self.latent, sketch.root(self.reward(vector))
-        changes = latent.changes(np.arange(len(latent)))
+        changes = latent.changes().matrix()
         return Curvature.of_root(root, changes, variances, latent.layers.most_joint)
 
     def peak(
