@@ -1,37 +1,77 @@
-"""Time and peak memory of the default fit in eight dimensions, each size in a fresh process.
+"""Time and peak memory of the default fit on continuous states, a process for each case.
 
-Usage: python benchmarks/continuous_scale.py [steps ...]
+uv run python benchmarks/continuous_scale.py [--beside CHECKOUT] [CASE ...]
+
+A case is DIMENSIONS-STEPS, in 1, 2, or 4 or more dimensions. `--beside` names a checkout of another
+version, which then takes turns with this one, and whose figures stand in brackets. The error and
+the share of 90% bands that hold the truth are for the least-squares reward at logged states.
 """
 
+import argparse
+import os
 import resource
+import subprocess
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
-from continuous_problems import Twin, log_columns, logged_pairs, squared_error, to_frame
+from continuous_problems import (
+    FEATURES,
+    Twin,
+    log_columns,
+    logged_pairs,
+    squared_error,
+    steering,
+    to_frame,
+)
 
-import bayes_irl as birl
+from bayes_irl import ContinuousMDP, Demonstrations, fit
+
+CASES = ("1-2000", "2-50000", "5-5000", "12-30000", "8-100000")
 
 
-def measure(steps):
-    problem = Twin(8)
+def measure(case):
+    """Up to two dimensions there are three actions and three features, and else four and none."""
+    dimension, steps = map(int, case.split("-"))
+    problem, features = (steering(dimension), FEATURES) if dimension < 3 else (Twin(dimension), {})
     frame = to_frame(*problem.episodes(steps, np.random.default_rng(0)))
-    start = time.perf_counter()
-    demos = birl.Demonstrations(frame, **log_columns(frame))
-    posterior = birl.fit(demos, birl.ContinuousMDP(4, 0.9), progress=False)
-    seconds = time.perf_counter() - start
-    gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    start, spent = time.perf_counter(), time.process_time()
+    demos = Demonstrations(frame, **log_columns(frame))
+    posterior = fit(demos, ContinuousMDP(problem.n_actions, 0.9), features, progress=False)
+    seconds, busy = time.perf_counter() - start, time.process_time() - spent
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     states, actions = logged_pairs(frame)
-    table, truth = posterior.summary("least_squares_reward", states=states), problem.truth()(states)
+    # The features are complete, so with them the least squares gives the true reward.
+    truth = problem.reward(states) if features else problem.truth()(states)
+    table = posterior.summary("least_squares_reward", states=states)
     error = np.sqrt(squared_error(table["mean"].to_numpy(), truth, actions))
     held = np.mean((table["lower"] < truth.ravel()) & (truth.ravel() < table["upper"]))
-    return f"| {steps:,} | {seconds:.0f} | {gigabytes:.1f} | {error:.3f} | {held:.0%} |"
+    return seconds, busy, peak, error, held
+
+
+def in_a_process(case, checkout=None):
+    command = [sys.executable, __file__, "--alone", case]
+    environment = os.environ | ({"PYTHONPATH": checkout} if checkout else {})
+    printed = subprocess.run(command, env=environment, capture_output=True, check=True).stdout
+    return list(map(float, printed.split()))
 
 
 if __name__ == "__main__":
-    print("| steps | seconds | peak GB | root mean square error | held by 90% bands |")
-    print("| --- " * 5 + "|")
-    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        for row in pool.map(measure, [int(n) for n in sys.argv[1:]] or [100_000, 1_000_000]):
-            print(row, flush=True)
+    parser = argparse.ArgumentParser()
+    parser.add_argument("cases", nargs="*", default=CASES)
+    parser.add_argument("--beside")
+    parser.add_argument("--alone", action="store_true", help="print one case's bare figures")
+    options = parser.parse_args()
+    if options.alone:
+        print(*measure(*options.cases))
+        sys.exit()
+    forms = {"fit, s": ".2f", "CPU s": ".2f", "peak GB": ".2f", "RMS error": ".3f", "held": ".0%"}
+    headings = ["dimensions", "steps", *forms, "times faster"]
+    print("|", " | ".join(headings), "|\n" + "| --- " * len(headings) + "|", flush=True)
+    for case in options.cases:
+        runs = [in_a_process(case, each) for each in dict.fromkeys([None, options.beside])]
+        cells = [f"{int(size):,}" for size in case.split("-")]
+        for form, (own, *others) in zip(forms.values(), zip(*runs, strict=True), strict=True):
+            cells.append(f"{own:{form}}" + "".join(f" ({each:{form}})" for each in others))
+        ratio = f"{runs[1][0] / runs[0][0]:.1f}" if options.beside else ""
+        print("|", " | ".join([*cells, ratio]), "|", flush=True)

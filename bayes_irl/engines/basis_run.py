@@ -17,6 +17,7 @@ from bayes_irl.engines.closed_form.basis.mode import Peak
 from bayes_irl.engines.closed_form.basis.model import on_basis
 from bayes_irl.engines.closed_form.basis.policy import SoftmaxPolicy, fit_softmax
 from bayes_irl.engines.closed_form.basis.pooled import BasisPooled, corrected
+from bayes_irl.engines.closed_form.basis.scales import ScaleSampler
 from bayes_irl.engines.closed_form.basis.selection import choose_basis
 from bayes_irl.engines.closed_form.people.outcome import Outcome, needs_people, with_people
 from bayes_irl.engines.closed_form.people.panel import Panel
@@ -27,7 +28,7 @@ from bayes_irl.engines.sites import Chains
 from bayes_irl.memory import require_memory
 from bayes_irl.model.model import CHANCES, Model
 from bayes_irl.progress import progress_bar
-from bayes_irl.spaces.basis.design import Design, Tick
+from bayes_irl.spaces.basis.design import Tick
 from bayes_irl.spaces.basis.log import ContinuousLog, chosen_by
 from bayes_irl.spaces.basis.space import ContinuousMDP
 
@@ -121,14 +122,16 @@ def _find_peak(
     choices, known = log.choices, model.task.likelihood.log_policy
     if known is not None:
         choices = choices._replace(actions=chosen_by(np.exp(known), rng))
-    basis = choose_basis(choices, cast(ContinuousMDP, model.task.space).basis, rng, tick)
-    arrays = on_basis(model, log, basis, rng, tick)
+    plain, guess = choose_basis(choices, cast(ContinuousMDP, model.task.space).basis, rng, tick)
+    arrays = on_basis(model, log, plain, rng)
     design = arrays.design
     require_memory(20 * n_draws * design.size, "This fit", "Lower `draws`.")
-    mle = fit_softmax(Design(log.choices, basis, tick=tick), rng, known=known)
+    mle = fit_softmax(plain, rng, known=known, start=guess)
     logits = mle.logits.reshape(design.n_actions, -1)
-    start = np.pad(logits, [(0, 0), (0, design.basis.size - basis.size)])
-    return mode.find_peak(arrays, np.r_[np.zeros(design.n_features), start.ravel()], rng), mle
+    padded = np.pad(logits, [(0, 0), (0, design.basis.size - mle.basis.size)])
+    start = np.r_[np.zeros(design.n_features), padded.ravel()]
+    del plain, guess  # or their columns would be held beside the design's
+    return mode.find_peak(arrays, start, ScaleSampler(arrays.priors, rng)), mle
 
 
 def _sample(

@@ -32,8 +32,8 @@ def fit_policy(
             "Leave out `features` and `penalty`."
         )
     log, rng = ContinuousLog.of(demos, mdp), np.random.default_rng(0)
-    design = Design(log.choices, choose_basis(log.choices, mdp.basis, rng))
-    softmax = fit_softmax(design, rng, floor)
+    design, start = choose_basis(log.choices, mdp.basis, rng)
+    softmax = fit_softmax(design, rng, floor, start=start)
     if not softmax.converged:
         message = "The policy fit did not converge. The choices may be all but deterministic."
         warn(message, FitWarning)
@@ -74,7 +74,8 @@ def _on_basis(given: GivenPolicy, mdp: ContinuousMDP, columns: StateFunction) ->
 
     choices, kind = given.log.choices, mdp.basis if callable(mdp.basis) else "radial"
     sample = choices.thinned(SAMPLE_ROWS).states
-    basis = choose_basis(choices, kind, np.random.default_rng(0)).with_features(both, sample)
+    plain = choose_basis(choices, kind, np.random.default_rng(0)).design
+    basis = plain.basis.with_features(both, sample)
     logits = np.linalg.lstsq(basis(sample), given.log_policy(sample), rcond=1e-8)[0].T.ravel()
     softmax = SoftmaxPolicy(basis, logits, floor=0.0, converged=True)
     return ContinuousPolicy(softmax, given.visits, given.log.columns, mdp.actions)

@@ -1,14 +1,18 @@
 """The linear Gaussian step and the regression of the dynamics, against dense formulas."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.linalg import block_diag
-from scipy.stats import multivariate_normal
+from scipy.special import logsumexp, softmax
+from scipy.stats import multivariate_normal, norm
 
 import bayes_irl as birl
 from bayes_irl.engines.closed_form.basis.gaussian import BasisPriors, Gaussian
 from bayes_irl.engines.closed_form.basis.policy import floored_log_policy
+from bayes_irl.engines.closed_form.basis.scales import ScaleSampler
 from bayes_irl.model.priors import GaussianPrior, Scale
 from bayes_irl.spaces.basis.columns import radial_basis
 from bayes_irl.spaces.basis.design import Design
@@ -49,11 +53,39 @@ def test_posterior_and_evidence_match_the_textbook():
 
     one, other = model.priors.setting(0.7, 0.3, 4), model.priors.setting(0.1, 1.5, 9)
     mean, covariance, evidence = dense(one)
-    np.testing.assert_allclose(model.given(one).solve().reward[0], mean, atol=1e-8)
+    np.testing.assert_allclose(model.given(one).mean().reward[0], mean, atol=1e-8)
     gained = model.given(one).log_evidence - model.given(other).log_evidence
     np.testing.assert_allclose(gained, evidence - dense(other)[2], atol=1e-8)
-    drawn, sd = model.given(one).solve(40_000, rng).reward, np.sqrt(np.diag(covariance))
+    drawn = model.draw([other, other, one], np.array([10, 0, 40_000]), rng).reward[10:]
+    sd = np.sqrt(np.diag(covariance))
     assert np.abs((np.cov(drawn.T) - covariance) / np.outer(sd, sd)).max() < 4 * np.sqrt(2 / 40_000)
+
+
+@pytest.mark.parametrize("size", [20, 170])
+def test_the_sampled_scales_match_a_grid_and_follow_a_small_change(size):
+    """The larger basis is past the work at which the search has fewer points."""
+    rng = np.random.default_rng(0)
+    basis = radial_basis(rng.normal(size=(1000, 2)), size)
+    prior = Scale.log_normal("scale", 0.3, 1.5, 1.0)
+    none, alike = GaussianPrior.independent(np.ones(0), np.ones(0), 1.0), [np.eye(size)] * 3
+    priors = BasisPriors(basis, none, None, (prior, prior), np.array(alike))
+    loading = 5 * rng.normal(size=(40, 3 * size))
+    reward = (basis.roots[4] @ (rng.normal(size=(size, 1)) + rng.normal(size=(size, 3)) / 3)).T
+    observed = loading @ reward.ravel() + rng.normal(size=40)
+    first = Gaussian(loading, observed, loading[:0], np.zeros((3, size, size)), priors)
+    sampler, model = ScaleSampler(priors, rng), first.moved(rng.normal(size=40) / 50)
+    before, after = sampler.weigh(first, True), sampler.weigh(model, True)
+    assert after.scales is before.scales
+
+    logs, step = np.linspace(-3.5, 2, 12, retstep=True)
+    grid = [priors.setting(*np.exp(x), n) for *x, n in product(logs, logs, range(12))]
+    parts = [model.given(each).dual() for each in grid]
+    densities = norm(np.log(0.3), 1.5).logpdf(np.log([each.values for each in grid])).sum(axis=1)
+    densities += [each.log_evidence for each in parts] + np.log(step**2 / 12)
+    assert abs(after.log_evidence - logsumexp(densities)) < 0.4
+    mean = softmax(densities) @ model.means(parts).reward
+    # In squared standard errors over all directions, as near as the search itself gets.
+    assert np.sum((loading @ (after.mean.reward[0] - mean)) ** 2) < 0.05
 
 
 def test_regressed_expectation_is_unbiased_and_knows_its_error():
@@ -66,7 +98,8 @@ def test_regressed_expectation_is_unbiased_and_knows_its_error():
     for _ in range(40):
         states = rng.normal(size=(1000, 1))
         after = 0.6 * states + 0.5 * rng.normal(size=states.shape)
-        step = regress(Moves(states, after, np.zeros(1000, bool), np.ones(1000)), basis)
+        design = Design(ChoiceArrays(states, *np.zeros((3, 1000), int), 2), basis)
+        step = regress(Moves(states, after, np.zeros(1000, bool), np.ones(1000)), design)
         variance = np.diag(basis(at) @ step.error_covariance(potential) @ basis(at).T)
         scores.append((basis(at) @ step.matrix @ potential - exact) / np.sqrt(variance))
     assert 0.6 < np.sqrt(np.mean(np.square(scores))) < 1.2
@@ -89,7 +122,7 @@ def test_actions_that_do_the_same_get_one_expectation_and_a_real_effect_is_kept(
 
     never = ContinuousMDP(3, 0.9).is_terminal
     first, second = expected(pooled(moves[:2], design, never, rng))
-    alone = expected(regress(each, basis) for each in moves[:2])
+    alone = expected(regress(each, design) for each in moves[:2])
     assert np.std(first - second) < np.std(alone[0] - alone[1]) / 4
     for found, sd in zip(expected(pooled(moves, design, never, rng)), (0.4, 0.4, 0.8), strict=True):
         np.testing.assert_allclose(found, np.cos(0.6 * at[:, 0]) * np.exp(-(sd**2) / 2), atol=0.05)

@@ -10,16 +10,24 @@ from scipy.special import softmax
 
 from bayes_irl.linalg.floats import TINY
 from bayes_irl.linalg.scaling import LINEAR_RANGE, column_scaling, squash, unsquash
+from bayes_irl.linalg.solvers import covariance_root
 
 _CANDIDATES = 10_000
 _WIDTH_IN_SPACINGS = 12.0
+# Kernels are worked out so many at a time, which stay in the processor's cache.
+_CACHED_VALUES = 50_000
 _FEATURE_COLUMNS, _RESOLVED = 24, 0.02
 
 
 def matern(distance: np.ndarray) -> np.ndarray:
     """The Matérn 5/2 correlation at a distance given in length scales."""
-    scaled = 5**0.5 * distance
-    return (1 + scaled * (1 + scaled / 3)) * np.exp(-scaled)
+    # In place, since the temporaries would cost more than the arithmetic.
+    values = 5 / 3 * distance
+    values += 5**0.5
+    values *= distance
+    values += 1
+    values *= np.exp(-(5**0.5) * distance)
+    return values
 
 
 @dataclass(frozen=True)
@@ -66,17 +74,23 @@ class Basis:
 
     def __call__(self, states: np.ndarray) -> np.ndarray:
         """The columns (n, size) at states (n, d)."""
-        kernels = matern(cdist(self.scaled(states), self.knots) / self._width)
-        columns = kernels @ self.mixing[:-1] + self.mixing[-1]
-        # Past the outermost knots the rough columns would swing to many times their size.
-        limit = 2 * np.abs(self.at_knots).max(axis=0)
-        np.clip(columns, -limit, limit, out=columns)
+        columns = self._radial(self.scaled(states) / self._width)
         if self.extra is not None and self.extra_mixing is not None:
             extra = self.extra(states) @ self.extra_mixing[:-1] + self.extra_mixing[-1]
             columns = np.hstack([columns, extra])
         if self.features is not None and self.feature_mixing is not None:
             joined = np.hstack([columns, self.features(states).reshape(len(states), -1)])
             columns = np.hstack([columns, joined @ self.feature_mixing])
+        return columns
+
+    def _radial(self, points: np.ndarray) -> np.ndarray:
+        columns, knots = np.empty((len(points), len(self.knots))), self.knots / self._width
+        # Past the outermost knots the rough columns would swing to many times their size.
+        limit, step = 2 * np.abs(self.at_knots).max(axis=0), 1 + _CACHED_VALUES // len(knots)
+        for start in range(0, len(points), step):
+            part = matern(cdist(points[start : start + step], knots)) @ self.mixing[:-1]
+            part += self.mixing[-1]
+            np.clip(part, -limit, limit, out=columns[start : start + step])
         return columns
 
     def gap(self, states: np.ndarray) -> np.ndarray:
@@ -112,6 +126,11 @@ class Basis:
         from_features = self.size - len(others)
         others = np.r_[others, np.ones(from_features) / max(from_features, 1)]
         return radial / (np.trace(radial) + TINY) + np.diag(others)
+
+    @cached_property
+    def roots(self) -> list[np.ndarray]:
+        """A root of the `covariance` at each of the `lengths`."""
+        return [covariance_root(self.covariance(length)) for length in self.lengths]
 
     def variation(self, length: float) -> float:
         """The variance over the knots of a Matérn field whose own is 1."""
@@ -151,6 +170,8 @@ class Basis:
         that those parts have in features of unit spread.
         """
         tables = features(states)
+        if not tables.size:
+            return self
         values = tables.reshape(len(states), -1)
         spreads = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), np.inf)
         columns, units = self(states), np.diag(1 / spreads / np.sqrt(tables.shape[1]))
@@ -188,7 +209,7 @@ def radial_basis(states: np.ndarray, size: int, stretch: np.ndarray | float = 1.
     """
     centre, scale, linear_range = np.transpose([column_scaling(column) for column in states.T])
     # Sorted, so that the knots do not depend on the order of the rows.
-    distinct = np.unique(states, axis=0)
+    distinct = _distinct(states)
     step = 1 + len(distinct) // _CANDIDATES
     candidates = np.vstack([distinct[::step], distinct[-1:]])
     candidates = squash((candidates - centre) / scale, linear_range)
@@ -208,6 +229,12 @@ def radial_basis(states: np.ndarray, size: int, stretch: np.ndarray | float = 1.
     at_knots = np.hstack([np.ones((count, 1)), shapes])
     shape = {"stretch": stretch, "reach": reach, "linear_range": linear_range}
     return Basis(centre, scale, knots, spacing, at_knots, mixing, **shape)
+
+
+def _distinct(states: np.ndarray) -> np.ndarray:
+    """The sorted rows. Where the first column has no ties, that alone is far quicker to sort."""
+    _, rows = np.unique(states[:, 0], return_index=True)
+    return states[rows] if len(rows) == len(states) else np.unique(states, axis=0)
 
 
 def _spread_knots(points: np.ndarray, size: int) -> tuple[np.ndarray, float]:

@@ -6,25 +6,25 @@ coefficients of the basis. Q, the reward and the least-squares reward are all he
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import NamedTuple
+from itertools import combinations
 
 import numpy as np
 from scipy.linalg import null_space
 
 from bayes_irl.linalg.floats import TINY
 from bayes_irl.spaces.basis.columns import Basis
+from bayes_irl.spaces.basis.grams import Grams, RowBlock, RunningGrams, View, weighted_gram
 from bayes_irl.spaces.basis.log import ChoiceArrays
 from bayes_irl.spaces.space import StateFunction
 
 BLOCK_ROWS = 4096
 _CACHE_BYTES = 1.0e9
+# In a shorter log most rows have so much leverage that no sum could be kept from pass to pass.
+_LONG_LOG = 10_000
+# So many random directions give a row's leverage to within a quarter or so.
+_PROBES = 32
 
 Tick = Callable[[int], object]
-
-
-class Block(NamedTuple):
-    rows: slice
-    columns: np.ndarray  # (n, m + A K): the basis, then each action's features
 
 
 class Design:
@@ -53,14 +53,22 @@ class Design:
             values = features(self.sample_states)
             low, high = values.min(axis=(0, 1)), values.max(axis=(0, 1))
             self.constants = np.clip(0.0, low, high) * (low < high)
+        self.pairs = list(combinations(range(self.n_actions), 2))
         self._cache: dict[int, np.ndarray] = {}
+        self._running: dict[str, RunningGrams] = {}
         width = basis.size + self.n_actions * self.n_features
+        self._held_rows = _CACHE_BYTES / (8 * width) - BLOCK_ROWS
         # places[a] says where in the vector each of the columns that action a uses belongs.
         self.places = np.zeros((self.n_actions, width, self.size))
         for action, place in enumerate(self.places):
             place[: basis.size, self.part(action)] = np.eye(basis.size)
             start = basis.size + action * self.n_features
             place[start : start + self.n_features, : self.n_features] = np.eye(self.n_features)
+
+    def borrow(self, other: "Design") -> None:
+        """Share the columns and running sums of one with the same rows, if its columns match."""
+        if self.basis is other.basis and not (self.n_features or other.n_features):
+            self._cache, self._running = other._cache, other._running
 
     def part(self, action: int) -> slice:
         """Where an action's basis coefficients lie in the vector."""
@@ -74,7 +82,7 @@ class Design:
         )
 
     def columns(self, states: np.ndarray) -> np.ndarray:
-        if self.features is None:
+        if self.features is None or not self.n_features:
             return self.basis(states)
         features = self.features(states) - self.constants
         return np.hstack([self.basis(states), features.reshape(len(states), -1)])
@@ -84,24 +92,83 @@ class Design:
         rest = (coefficients - functions[:, : self.n_features]) @ self.constants
         return functions + self.spread_over_actions(np.outer(rest, np.eye(1, self.basis.size)))
 
-    def blocks(self) -> Iterator[Block]:
-        for start in range(0, len(self.choices.states), BLOCK_ROWS):
-            rows = slice(start, start + BLOCK_ROWS)
-            columns = self._cache.get(start)
-            if columns is None:
-                columns = self.columns(self.choices.states[rows])
-                if rows.stop * columns.shape[1] * columns.itemsize < _CACHE_BYTES:
-                    self._cache[start] = columns
-            yield Block(rows, columns)
+    def blocks(self) -> Iterator[RowBlock]:
+        yield from map(self._block, range(0, len(self.choices.states), BLOCK_ROWS))
         self.tick(1)
 
-    def values(self, block: Block, vector: np.ndarray) -> np.ndarray:
+    def _block(self, start: int) -> RowBlock:
+        rows = slice(start, start + BLOCK_ROWS)
+        columns = self._cache.get(start)
+        if columns is None:
+            columns = self.columns(self.choices.states[rows])
+            if start < self._held_rows:
+                self._cache[start] = columns
+        return RowBlock(rows, columns)
+
+    def basis_at(self, states: np.ndarray) -> np.ndarray:
+        """(n, m). Most moves start and end at logged choices, whose columns are already held."""
+        keys, order = self._index
+        rows = order[np.minimum(keys.searchsorted(_keys(states)), len(keys) - 1)]
+        starts = rows - rows % BLOCK_ROWS
+        is_held = (starts < self._held_rows) & (self.choices.states[rows] == states).all(axis=1)
+        columns = np.empty((len(states), self.basis.size))
+        for start in np.unique(starts[is_held]):
+            at = np.flatnonzero(is_held & (starts == start))
+            columns[at] = self._block(start).columns[rows[at] - start, : self.basis.size]
+        if not is_held.all():
+            columns[~is_held] = self.basis(states[~is_held])
+        return columns
+
+    def by_action(self) -> Grams:
+        """For one pass: the columns' Gram matrix under each action's weights."""
+        return self._grams("action", self.n_actions, lambda action, columns: columns)
+
+    def by_pair(self) -> Grams:
+        """The same for each of the `pairs`, of the basis and the difference in the features."""
+        size, count, pairs = self.basis.size, self.n_features, self.pairs
+
+        def contrast(pair: int, columns: np.ndarray) -> np.ndarray:
+            # Differences first: in a product, a part that the actions share would drown them.
+            one, other = (columns[:, size + count * a :][:, :count] for a in pairs[pair])
+            columns[:, size : size + count] = one - other
+            return columns[:, : size + count]
+
+        return self._grams("pair", len(self.pairs), contrast)
+
+    def _grams(self, name: str, count: int, view: View) -> Grams:
+        rows = len(self.choices.states)
+        # Running sums keep three single-precision numbers for each weight.
+        if rows < _LONG_LOG or 12 * rows * count > _CACHE_BYTES:
+            return Grams(view)
+        if name not in self._running:
+            known = next(iter(self._running.values()), None)
+            leverage = known.leverage if known else self._leverage()
+            self._running[name] = RunningGrams(view, leverage)
+        return self._running[name]
+
+    def _leverage(self) -> np.ndarray:
+        """(n, 1), roughly. A row in a direction that the sample lacks gets a huge one."""
+        sample, counts = self.choices.thinned(_LONG_LOG), self.choices.counts
+        columns = self.columns(sample.states)
+        gram = weighted_gram(columns, sample.counts * counts.sum() / sample.counts.sum())
+        ridge = 1e-10 * np.where(np.diag(gram) > 0, np.diag(gram), 1)  # columns may repeat
+        noise = np.random.default_rng(0).standard_normal((len(gram), _PROBES))
+        probes = np.linalg.solve(np.linalg.cholesky(gram + np.diag(ridge)).T, noise)
+        squares = [np.mean((block.columns @ probes) ** 2, axis=1) for block in self.blocks()]
+        return (counts * np.concatenate(squares))[:, None]
+
+    @cached_property
+    def _index(self) -> tuple[np.ndarray, np.ndarray]:
+        order = (keys := _keys(self.choices.states)).argsort()
+        return keys[order], order
+
+    def values(self, block: RowBlock, vector: np.ndarray) -> np.ndarray:
         """A function's values (n, A) in a block."""
         return block.columns @ (self.places @ vector).T
 
     def gather(self, sums: np.ndarray) -> np.ndarray:
         """Turn sums (width, A) of columns times a weight per action into a vector."""
-        return np.einsum("acp,ca->p", self.places, sums)
+        return np.tensordot(sums.T, self.places, 2)
 
     def project(self, gram: np.ndarray, moments: np.ndarray) -> np.ndarray:
         """Least-squares basis coefficients, from the basis's products with itself and a target."""
@@ -139,9 +206,9 @@ class Design:
         return self.choices.thinned(2000).states
 
     @cached_property
-    def sample(self) -> Block:
+    def sample(self) -> RowBlock:
         """The columns at a sample of the logged states."""
-        return Block(slice(0), self.columns(self.sample_states))
+        return RowBlock(slice(0), self.columns(self.sample_states))
 
     def typical_change(self, step: np.ndarray) -> float:
         """The root mean square change that a step in Q makes to the centred logits.
@@ -150,6 +217,11 @@ class Design:
         """
         squares = self.values(self.sample, step).var(axis=1)
         return float(np.sqrt(min(squares.mean(), np.quantile(squares, 0.9) or np.inf)))
+
+
+def _keys(states: np.ndarray) -> np.ndarray:
+    """A number for each state, which two different ones seldom share."""
+    return np.einsum("nd,d->n", states, np.sqrt(np.arange(2, 2 + states.shape[1]) + np.pi))
 
 
 def evaluate(
@@ -161,11 +233,3 @@ def evaluate(
     blocks = np.split(states, range(BLOCK_ROWS, len(states), BLOCK_ROWS))
     values = np.concatenate([(basis(block) @ by_action).transpose(1, 0, 2) for block in blocks])
     return values if features is None else values + features @ vectors[:, :count].T
-
-
-def weighted_gram(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    if (weights < 0).any():
-        return columns.T @ (weights[:, None] * columns)
-    # Written as XᵀX, for which NumPy does half the work of a general product.
-    scaled = columns * np.sqrt(weights)[:, None]
-    return scaled.T @ scaled

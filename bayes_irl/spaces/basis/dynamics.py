@@ -15,7 +15,8 @@ import numpy as np
 from bayes_irl.linalg.shrinkage import RegressionErrors
 from bayes_irl.linalg.solvers import covariance_root
 from bayes_irl.spaces.basis.columns import Basis
-from bayes_irl.spaces.basis.design import BLOCK_ROWS, Block, Design
+from bayes_irl.spaces.basis.design import BLOCK_ROWS, Design
+from bayes_irl.spaces.basis.grams import RowBlock, weighted_gram
 from bayes_irl.spaces.basis.log import ContinuousLog, Moves, thin
 from bayes_irl.spaces.basis.resolution import Resolution
 
@@ -66,7 +67,14 @@ class NextColumns:
         return noises @ noises.T
 
     def _influence(self, potential: np.ndarray) -> np.ndarray:
-        return self._inputs * (self.noise.errors @ (self.variances * potential).T)
+        distinct, members = self._shrinkages
+        return self._inputs * (self.noise.errors @ (members * potential).T @ distinct.T)
+
+    @cached_property
+    def _shrinkages(self) -> tuple[np.ndarray, np.ndarray]:
+        """The few distinct columns (m, g) of `variances`, and where (g, m) each stands."""
+        distinct, which = np.unique(self.variances, axis=1, return_inverse=True)
+        return distinct, which.ravel() == np.arange(distinct.shape[1])[:, None]
 
     def moment_covariance(self, moment: np.ndarray) -> np.ndarray:
         """Covariance of the error in `matrix.T @ moment`."""
@@ -89,17 +97,20 @@ class Dynamics:
             matrix[design.part(action)] = self.discount * step.matrix
         return matrix
 
-    def surprises(self, design: Design, block: Block) -> np.ndarray:
-        """(n, m): the discounted basis where each choice led, less its expectation, or else 0."""
+    def surprises(self, design: Design, block: RowBlock, weights: np.ndarray) -> np.ndarray:
+        """Sums (k, m) of the discounted basis where each logged move led, less its expectation.
+
+        The `weights` are (k, n).
+        """
         now, log = block.columns[:, : design.basis.size], self.log
-        surprises = np.zeros_like(now)
+        sums = np.zeros((len(weights), design.basis.size))
         if log is not None:
             actions, after = log.choices.actions[block.rows], log.next_state[block.rows]
             for action, step in enumerate(self.steps):
                 rows = (actions == action) & (after >= 0)
-                reached = _reached(design.basis, log.states[after[rows]], log.ended[after[rows]])
-                surprises[rows] = reached - now[rows] @ step.matrix
-        return self.discount * surprises
+                reached = _reached(design, log.states[after[rows]], log.ended[after[rows]])
+                sums += weights[:, rows] @ reached - weights * rows @ now @ step.matrix
+        return self.discount * sums
 
     def error_roots(self, design: Design, potential: np.ndarray) -> np.ndarray:
         """(A, m, m): roots of the covariance of the error in `lookahead @ potential`."""
@@ -120,14 +131,13 @@ class Dynamics:
         return self.discount**2 * covariance
 
 
-def regress(moves: Moves, basis: Basis) -> NextColumns:
+def regress(moves: Moves, design: Design) -> NextColumns:
     """Regress the basis at the next state, or zero where the episode ends, on the current one."""
-    size = basis.size
+    basis, size = design.basis, design.basis.size
     gram, cross, squares = np.zeros((size, size)), np.zeros((size, size)), np.zeros(size)
-    for now, after, counts in _blocks(moves, basis, slice(None)):
-        weighted = counts[:, None] * now
-        gram += weighted.T @ now
-        cross += weighted.T @ after
+    for now, after, counts in _blocks(moves, design, slice(None)):
+        gram += weighted_gram(now, counts)
+        cross += (counts[:, None] * now).T @ after
         squares += counts @ after**2
     total, sums = gram[0, 0], (gram.copy(), cross.copy())
     mean_now, mean_after = gram[0] / total, cross[0] / total
@@ -160,7 +170,7 @@ def regress(moves: Moves, basis: Basis) -> NextColumns:
     directions[:, 0] = np.eye(size)[0]
     variances[0], prior_share[0] = 1 / total, 0.0
     sample = thin(len(moves.states), _SAMPLE_ROWS)
-    now, after, counts = map(np.concatenate, zip(*_blocks(moves, basis, sample), strict=True))
+    now, after, counts = map(np.concatenate, zip(*_blocks(moves, design, sample), strict=True))
     leverage = np.minimum((now @ directions) ** 2 @ variances, _MOST_LEVERAGE)
     errors = (after - now @ matrix) / np.sqrt(1 - leverage)
     errors *= np.sqrt(counts * total / counts.sum())[:, None]
@@ -200,17 +210,17 @@ def _shrink(
 
 
 def _blocks(
-    moves: Moves, basis: Basis, rows: slice | np.ndarray
+    moves: Moves, design: Design, rows: slice | np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     states, next_states, ended, counts = (array[rows] for array in moves)
     for start in range(0, len(states), BLOCK_ROWS):
         block = slice(start, start + BLOCK_ROWS)
-        yield basis(states[block]), _reached(basis, next_states[block], ended[block]), counts[block]
+        now = design.basis_at(states[block])
+        yield now, _reached(design, next_states[block], ended[block]), counts[block]
 
 
-def _reached(basis: Basis, states: np.ndarray, ended: np.ndarray) -> np.ndarray:
+def _reached(design: Design, states: np.ndarray, ended: np.ndarray) -> np.ndarray:
     """The basis at next states, or 0 where the episode is over and features may be undefined."""
-    columns = np.zeros((len(states), basis.size))
-    if not ended.all():
-        columns[~ended] = basis(states[~ended])
+    columns = np.zeros((len(states), design.basis.size))
+    columns[~ended] = design.basis_at(states[~ended])
     return columns

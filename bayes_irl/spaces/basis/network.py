@@ -4,23 +4,25 @@ It is the average of two networks that saw different halves of the log. Their di
 measures the error of the hidden layers, which a posterior on the last layer would leave out.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import log_softmax, softmax
 
+from bayes_irl.linalg.threads import one_blas_thread
+from bayes_irl.spaces.basis.adam import Adam, forward
 from bayes_irl.spaces.basis.columns import Basis
-from bayes_irl.spaces.basis.design import Tick
+from bayes_irl.spaces.basis.design import BLOCK_ROWS, Tick
 from bayes_irl.spaces.basis.log import ChoiceArrays
 
 _WIDTHS = (24, 64)
 _BATCH = 256
 _STEPS_PER_CHECK = (50, 500)
-_CHECKS, _PATIENCE = 80, 6
-_LEARNING_RATE = 4e-3
+_CHECKS = 80
+# Training ends after so many steps with no better score, but within these numbers of checks.
+_IDLE_STEPS, _PATIENCE = 600, (3, 6)
 
 
 @dataclass(frozen=True)
@@ -31,30 +33,26 @@ class Network:
     layers: tuple[np.ndarray, ...]
 
     def logits(self, states: np.ndarray) -> np.ndarray:
-        return _affine(self._hidden(self.scaler.standardised(states)), self.layers[-1])
+        return _logits(self.layers, self.scaler.standardised(states))
 
     def __call__(self, states: np.ndarray) -> np.ndarray:
         """The centred logits, then each last-layer unit in proportion to its effect on them."""
-        hidden = self._hidden(self.scaler.standardised(states))
+        values = forward(self.layers, self.scaler.standardised(states))
+        hidden, logits = (each[:-1].T for each in values[-2:])
         contrasts = self.layers[-1] - self.layers[-1].mean(axis=1, keepdims=True)
         effects = np.linalg.norm(contrasts[:-1], axis=1)
-        return np.hstack([_affine(hidden, contrasts), hidden * effects])
+        return np.hstack([logits - logits.mean(axis=1, keepdims=True), hidden * effects])
 
     def relevance(self, states: np.ndarray) -> np.ndarray:
         """(d,): how much the policy changes when a column is swapped among `states` (n, d)."""
         inputs = self.scaler.standardised(states)
 
         def policy(inputs: np.ndarray) -> np.ndarray:
-            return softmax(_affine(self._hidden(inputs), self.layers[-1]), axis=1)
+            return softmax(_logits(self.layers, inputs), axis=1)
 
         others, own = np.roll(inputs, len(inputs) // 2, axis=0), policy(inputs)
         swaps = np.eye(inputs.shape[1], dtype=bool)
         return np.array([np.std(policy(np.where(swap, others, inputs)) - own) for swap in swaps])
-
-    def _hidden(self, values: np.ndarray) -> np.ndarray:
-        for layer in self.layers[:-1]:
-            values = np.maximum(_affine(values, layer), 0.0)
-        return values
 
 
 def log_probabilities(logits: np.ndarray, choices: ChoiceArrays) -> np.ndarray:
@@ -62,16 +60,14 @@ def log_probabilities(logits: np.ndarray, choices: ChoiceArrays) -> np.ndarray:
     return log_softmax(logits, axis=1)[np.arange(len(logits)), choices.actions]
 
 
+@one_blas_thread()
 def train_pair(
     halves: tuple[ChoiceArrays, ChoiceArrays], scaler: Basis, rng: np.random.Generator, tick: Tick
 ) -> tuple[Network, Network]:
     """Penalised maximum likelihood on each half. The other half sets the width and when to stop."""
-    import jax
-
-    with jax.enable_x64(True):
-        trained = {width: _train(*halves, scaler, width, rng, tick) for width in _WIDTHS}
-        width = max(trained, key=lambda width: trained[width][0])
-        return trained[width][1], _train(halves[1], halves[0], scaler, width, rng, tick)[1]
+    trained = {width: _train(*halves, scaler, width, rng, tick) for width in _WIDTHS}
+    width = max(trained, key=lambda width: trained[width][0])
+    return trained[width][1], _train(halves[1], halves[0], scaler, width, rng, tick)[1]
 
 
 def average(one: Network, other: Network) -> Network:
@@ -93,66 +89,29 @@ def _train(
     rng: np.random.Generator,
     tick: Tick,
 ) -> tuple[float, Network]:
-    import equinox
-    import jax
-    import optax
-
     inputs, total = scaler.standardised(training.states), training.counts.sum()
     held_out = held_out.thinned(30_000)
-    key = jax.random.key(rng.integers(2**31))
-    network = equinox.nn.MLP(inputs.shape[1], training.n_actions, width, depth=2, key=key)
-    state = optax.adamw(_LEARNING_RATE).init(equinox.filter(network, equinox.is_array))
+    sizes = inputs.shape[1], width, width, training.n_actions
+    descent = Adam(sizes, 1 / np.sqrt(total), min(0.3, 1e3 / total), rng)
     steps = int(np.clip(len(inputs) // _BATCH, *_STEPS_PER_CHECK))
-    penalties = np.array([1 / np.sqrt(total), min(0.3, 1e3 / total)])
+    patience = np.clip(_IDLE_STEPS // steps, *_PATIENCE)
+    unseen, edges = scaler.standardised(held_out.states), np.cumsum(training.counts)
     tried: list[tuple[float, Network]] = []
     while len(tried) < _CHECKS:
-        rows = rng.choice(len(inputs), (steps, _BATCH), p=training.counts / total)
-        batches = inputs[rows], training.actions[rows]
-        network, state, smoothed = _descent()(network, state, batches, penalties)
-        layers = tuple(np.vstack([layer.weight.T, layer.bias]) for layer in smoothed.layers)
-        candidate = Network(scaler, layers)
-        scores = log_probabilities(candidate.logits(held_out.states), held_out)
-        tried.append((held_out.counts @ scores, candidate))
+        # Systematic sampling: as near to one pass over the choices as their number allows.
+        marks = (np.arange(steps * _BATCH) + rng.random()) * edges[-1] / (steps * _BATCH)
+        rows = rng.permutation(edges[:-1].searchsorted(marks)).reshape(steps, _BATCH)
+        layers = descent.run(inputs[rows], training.actions[rows])
+        scores = log_probabilities(_logits(layers, unseen), held_out)
+        tried.append(
+            (held_out.counts @ scores, Network(scaler, tuple(x.astype(float) for x in layers)))
+        )
         tick(1)
-        if np.argmax([score for score, _ in tried]) < len(tried) - _PATIENCE:
+        if np.argmax([score for score, _ in tried]) < len(tried) - patience:
             break
     return max(tried, key=lambda pair: pair[0])
 
 
-@cache
-def _descent() -> Callable:
-    """A compiled run of AdamW over some batches, kept so that later fits need not compile it."""
-    import equinox
-    import jax
-    import optax
-
-    @equinox.filter_jit
-    def run(
-        network: equinox.nn.MLP, state: optax.OptState, batches: tuple, penalties: np.ndarray
-    ) -> tuple[equinox.nn.MLP, optax.OptState, equinox.nn.MLP]:
-        optimiser = optax.adamw(_LEARNING_RATE, weight_decay=penalties[1])
-        weights, structure = equinox.partition(network, equinox.is_array)
-
-        def loss(weights: equinox.nn.MLP, states: jax.Array, actions: jax.Array) -> jax.Array:
-            logits = jax.vmap(equinox.combine(weights, structure))(states)
-            # A group lasso on the first layer drops the columns that do not matter.
-            by_column = jax.numpy.linalg.norm(weights.layers[0].weight, axis=0)
-            misfit = optax.softmax_cross_entropy_with_integer_labels(logits, actions).mean()
-            return misfit + penalties[0] * by_column.sum()
-
-        def step(carry: tuple, batch: tuple) -> tuple[tuple, equinox.nn.MLP]:
-            weights, state = carry
-            updates, state = optimiser.update(jax.grad(loss)(weights, *batch), state, weights)
-            weights = optax.apply_updates(weights, updates)
-            return (weights, state), weights
-
-        (weights, state), path = jax.lax.scan(step, (weights, state), batches)
-        # The average along the way is free of the noise of single steps.
-        smoothed = jax.tree.map(lambda values: values.mean(axis=0), path)
-        return equinox.combine(weights, structure), state, smoothed
-
-    return run
-
-
-def _affine(values: np.ndarray, layer: np.ndarray) -> np.ndarray:
-    return values @ layer[:-1] + layer[-1]
+def _logits(layers: Sequence[np.ndarray], inputs: np.ndarray) -> np.ndarray:
+    blocks = np.split(inputs, range(BLOCK_ROWS, len(inputs), BLOCK_ROWS))
+    return np.hstack([forward(layers, block)[-1][:-1] for block in blocks]).T

@@ -24,7 +24,7 @@ def pooled(
     Each action keeps the error of its own regression, which is as much as the model can be wrong
     by without the moves showing it.
     """
-    steps = [regress(each, design.basis) for each in moves]
+    steps = [regress(each, design) for each in moves]
     prior = design.basis.covariance(design.basis.lengths[0])  # what the shifts miss may be rough
     shifted = shifted_columns(moves, design, is_terminal, rng)
     # The moves that go on, over those that the model expects to: an action itself may end them.

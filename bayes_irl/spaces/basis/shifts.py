@@ -4,6 +4,7 @@ The drift and the shifts are constant, affine or curved, as the moves ask, and t
 same throughout. Long tails are drawn in first, so that a price can move by a share of itself.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,11 +14,14 @@ from scipy.linalg import helmert
 from bayes_irl.linalg.floats import TINY
 from bayes_irl.linalg.shrinkage import RegressionErrors, shrunk
 from bayes_irl.spaces.basis.columns import Basis
-from bayes_irl.spaces.basis.design import Design, weighted_gram
+from bayes_irl.spaces.basis.design import Design
+from bayes_irl.spaces.basis.grams import weighted_gram
 from bayes_irl.spaces.basis.log import Moves, thin
 from bayes_irl.spaces.space import StateFunction
 
 _MOST_MOVES = 60_000
+# Enough of them to show where the noise is large.
+_NOISE_ROWS = 5000
 _STATES, _SHOCKS = 3000, 8
 _RANGE_FACTORS = np.array([1.0, 3.0, 1000.0])  # from the basis's own tails to none drawn in
 
@@ -41,7 +45,9 @@ def shifted_columns(
     matrices = np.zeros((len(moves), basis.size, basis.size))
     if all(each.ended.all() for each in moves):
         return matrices
-    scaler, drifts, residuals, counts = shifts = fit_shifts(moves, radial, is_terminal)
+    scaler, drifts, residuals, counts = shifts = fit_shifts(
+        moves, radial, is_terminal, design.basis_at
+    )
     # Knots join the logged states, to hold the fit where those are few.
     states = np.vstack([design.choices.thinned(_STATES).states, basis.knot_states()])
     columns = radial(states)
@@ -60,31 +66,43 @@ def shifted_columns(
     return matrices
 
 
-def fit_shifts(moves: list[Moves], radial: Basis, is_terminal: StateFunction) -> Shifts:
+def fit_shifts(
+    moves: list[Moves], radial: Basis, is_terminal: StateFunction, held: StateFunction | None = None
+) -> Shifts:
+    """Any `held` columns, which begin with the `radial` ones, spare working those out."""
     starts, ends, counts, actions = _shown(moves, is_terminal)
-    curved, contrasts = radial(starts)[:, 1:], helmert(len(moves)).T
-    levels = contrasts[actions]
-    scaler = _likeliest_scaler(radial, starts, ends, np.hstack([curved, levels]), counts)
+    curved, contrasts = (held or radial)(starts)[:, 1 : radial.size], helmert(len(moves)).T
+    levels, edges = contrasts[actions], actions.searchsorted(range(len(moves) + 1))
+    parts = list(map(slice, edges, edges[1:]))
+    grams = [weighted_gram(curved[rows], counts[rows]) for rows in parts]
+    inverse = _pseudoinverse(gram := np.sum(grams, axis=0))
+
+    def uncurved(*arrays: np.ndarray) -> list[np.ndarray]:
+        """By Frisch and Waugh's theorem, a regression among these has `curved` free beside it."""
+        joined = np.hstack(arrays)
+        joined -= curved @ (inverse @ (curved.T @ (counts[:, None] * joined)))
+        return np.split(joined, np.cumsum([each.shape[1] for each in arrays[:-1]]), axis=1)
+
+    scaler = _likeliest_scaler(radial, starts, ends, levels, counts, uncurved)
     now, after = scaler.standardised(starts), scaler.standardised(ends)
     affine, smooth = _affine(now), radial.covariance(np.median(radial.lengths))[1:, 1:]
     slopes = (now[:, :, None] * levels[:, None]).reshape(len(now), -1)
 
     # Slopes and levels are shrunk apart, since most actions have the one without the other.
-    shared = np.hstack([affine, curved])
-    on_slopes = _fit(slopes, after, counts, free=np.hstack([shared, levels]))
-    after = after - slopes @ on_slopes
-    on_levels = _fit(levels, after, counts, free=shared)
-    after = after - levels @ on_levels
-    bends = _fit(curved, after, counts, smooth, free=affine)
+    shared, by_level, by_slope, target = uncurved(affine, levels, slopes, after)
+    on_slopes = _fit(by_slope, target, counts, free=np.hstack([shared, by_level]))
+    on_levels = _fit(by_level, target - by_slope @ on_slopes, counts, free=shared)
+    after = after - slopes @ on_slopes - levels @ on_levels
+    bends = _fit(curved, after, counts, smooth, gram, free=affine)
     drift = np.vstack([_least_squares(affine, after - curved @ bends, counts), bends])
-    residuals = after - shared @ drift
+    residuals = after - affine @ drift[: affine.shape[1]] - curved @ bends
 
     drifts = np.tile(drift, (len(moves), 1, 1))
     shifts = np.vstack([on_levels, on_slopes]).reshape(affine.shape[1], len(moves) - 1, -1)
     drifts[:, : affine.shape[1]] += np.einsum("ac,icj->aij", contrasts, shifts)
     for action in np.unique(actions):
-        rows = actions == action
-        own = _fit(curved[rows], residuals[rows], counts[rows], smooth)
+        rows = parts[action]
+        own = _fit(curved[rows], residuals[rows], counts[rows], smooth, grams[action])
         drifts[action, affine.shape[1] :] += own
         residuals[rows] -= curved[rows] @ own
     return Shifts(scaler, drifts, residuals, counts)
@@ -116,7 +134,12 @@ def _shown(moves: list[Moves], is_terminal: StateFunction) -> tuple[np.ndarray, 
 
 
 def _likeliest_scaler(
-    basis: Basis, starts: np.ndarray, ends: np.ndarray, regressors: np.ndarray, counts: np.ndarray
+    basis: Basis,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    levels: np.ndarray,
+    counts: np.ndarray,
+    uncurved: Callable[..., list[np.ndarray]],
 ) -> Basis:
     """Draw in each column's tails as far as makes its noise most nearly normal and even."""
     ranges = _RANGE_FACTORS[:, None] * basis.linear_range
@@ -124,7 +147,8 @@ def _likeliest_scaler(
         np.hstack([replace(basis, linear_range=each).standardised(states) for each in ranges])
         for states in (starts, ends)
     )
-    squares = counts @ _unexplained(np.hstack([_affine(now), regressors]), after, counts) ** 2
+    inputs, targets = uncurved(np.hstack([_affine(now), levels]), after)
+    squares = counts @ _unexplained(inputs, targets, counts) ** 2
     log_jacobian = -np.average(np.log(np.cosh(after / ranges.ravel())), axis=0, weights=counts)
     scores = (log_jacobian - np.log(squares + TINY) / 2).reshape(ranges.shape)
     return replace(basis, linear_range=_RANGE_FACTORS[scores.argmax(axis=0)] * basis.linear_range)
@@ -139,17 +163,22 @@ def _fit(
     targets: np.ndarray,
     counts: np.ndarray,
     prior: np.ndarray | None = None,
+    gram: np.ndarray | None = None,
     free: np.ndarray | None = None,
 ) -> np.ndarray:
     """The shrunk coefficients of `inputs`, beside any regressors `free` that are not shrunk."""
-    if free is not None:
-        joined = _unexplained(free, np.hstack([inputs, targets]), counts)
-        inputs, targets = np.split(joined, [inputs.shape[1]], axis=1)
-    # Taken without the fit, since that of a few moves would leave no residuals.
-    errors = targets * np.sqrt(counts)[:, None]
-    gram, cross = weighted_gram(inputs, counts), inputs.T @ (counts[:, None] * targets)
+    gram = weighted_gram(inputs, counts) if gram is None else gram
     prior = np.eye(len(gram)) if prior is None else prior
-    return shrunk(gram, cross, prior, RegressionErrors(inputs, errors, counts.sum()), alike=False)
+    rows = thin(len(counts), _NOISE_ROWS)
+    sample = inputs[rows]
+    if free is not None:
+        targets, overlap = _unexplained(free, targets, counts), _least_squares(free, inputs, counts)
+        gram = gram - overlap.T @ weighted_gram(free, counts) @ overlap
+        sample -= free[rows] @ overlap
+    # Taken without the fit, since that of a few moves would leave no residuals.
+    errors = targets[rows] * np.sqrt(counts[rows] * counts.sum() / counts[rows].sum())[:, None]
+    cross = inputs.T @ (counts[:, None] * targets)
+    return shrunk(gram, cross, prior, RegressionErrors(sample, errors, counts.sum()), alike=False)
 
 
 def _unexplained(inputs: np.ndarray, targets: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -157,5 +186,8 @@ def _unexplained(inputs: np.ndarray, targets: np.ndarray, counts: np.ndarray) ->
 
 
 def _least_squares(inputs: np.ndarray, targets: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    cross = inputs.T @ (counts[:, None] * targets)
-    return np.linalg.lstsq(weighted_gram(inputs, counts), cross, rcond=1e-10)[0]
+    return _pseudoinverse(weighted_gram(inputs, counts)) @ ((counts[:, None] * inputs).T @ targets)
+
+
+def _pseudoinverse(gram: np.ndarray) -> np.ndarray:
+    return np.linalg.pinv(gram, 1e-10, hermitian=True)

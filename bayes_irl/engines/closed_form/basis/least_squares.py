@@ -13,8 +13,9 @@ from bayes_irl.engines.closed_form.basis.policy import SoftmaxPolicy, floored_lo
 from bayes_irl.engines.projection import DenseShaping, Projection
 from bayes_irl.linalg.floats import TINY
 from bayes_irl.linalg.solvers import covariance_root
-from bayes_irl.spaces.basis.design import Block, Design, weighted_gram
+from bayes_irl.spaces.basis.design import Design
 from bayes_irl.spaces.basis.dynamics import Dynamics
+from bayes_irl.spaces.basis.grams import RowBlock, weighted_gram
 from bayes_irl.spaces.levels import lifetime
 from bayes_irl.spaces.space import StateFunction
 
@@ -46,17 +47,16 @@ class LeastSquares:
         size = design.basis.size
         self.total = design.choices.counts.sum()
         self.shaping = design.spread_over_actions(np.eye(size)).T - dynamics.lookahead(design)
-        width = design.places.shape[1]
-        by_action = np.zeros((design.n_actions, width, width))
+        by_action = design.by_action()
         state_gram = np.eye(size) * (1e-10 if ridge else 1.0)
         for block in design.blocks():
-            for total, mass in zip(by_action, self._measure(block).T, strict=True):
-                total += weighted_gram(block.columns, mass)
+            by_action.add(block, self._measure(block))
             if ridge:
                 shares = design.choices.counts[block.rows] / self.total
                 state_gram += weighted_gram(block.columns[:, :size], shares)
         # The squares of `root @ function` sum to the function's mean square.
-        roots = np.array([covariance_root(gram).T for gram in by_action])
+        grams = by_action.total(design.blocks()) / self.total
+        roots = np.array([covariance_root(gram).T for gram in grams])
         self.root = (roots @ design.places).transpose(1, 0, 2)
         self._potential_root = np.linalg.cholesky(state_gram).T
         # A small finite problem with the same sums of squares, which the finite projection solves.
@@ -109,11 +109,11 @@ class LeastSquares:
         disturbance = np.linalg.lstsq((columns / norms).T, (errors / norms).T, rcond=1e-5)[0]
         return self(reward, disturbance.reshape(*self.root.shape[:2], -1))
 
-    def _measure(self, block: Block) -> np.ndarray:
-        """The mass (n, A) that the least squares gives each pair."""
+    def _measure(self, block: RowBlock) -> np.ndarray:
+        """The mass (n, A) that the least squares gives each pair, as a number of choices."""
         choices = self.design.choices
         policy = softmax(self.design.values(block, self.q), axis=1)
-        mass = policy * choices.counts[block.rows, None] / self.total
+        mass = policy * choices.counts[block.rows, None]
         if self.weights is not None:
             mass *= self.weights(choices.states[block.rows])
         return mass
@@ -147,16 +147,16 @@ class LeastSquares:
         for block in design.blocks():
             actions, states = choices.actions[block.rows], choices.states[block.rows]
             chosen = np.arange(len(actions)), actions
-            terms = np.empty((len(actions), sums.shape[1]))
-            for action, regressor in enumerate(regressors):
-                terms[actions == action] = block.columns[actions == action] @ regressor
-            terms[:, count:] -= self.dynamics.surprises(design, block)
             # A row that stands for several choices is that many independent ones.
             weight = design.values(block, residual)[chosen] * np.sqrt(choices.counts[block.rows])
             if self.weights is not None:
                 weight *= self.weights(states)[chosen]
             stretch = (block.rows.start + chosen[0]) * _STRETCHES // len(choices.states)
-            sums += (stretch == np.arange(_STRETCHES)[:, None]) * weight @ terms / self.total
+            met = np.unique(stretch)
+            shares = (stretch == met[:, None]) * weight / self.total
+            for action, regressor in enumerate(regressors):
+                sums[met] += shares * (actions == action) @ block.columns @ regressor
+            sums[met, count:] -= self.dynamics.surprises(design, block, shares)
         return sums - sums.mean(axis=0)
 
 

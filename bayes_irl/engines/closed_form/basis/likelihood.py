@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import product
 
 import numpy as np
-from scipy.special import log_softmax
 
 from bayes_irl.linalg import softmax
 from bayes_irl.model.likelihoods import Multinomial, behaviour
-from bayes_irl.spaces.basis.design import Block, Design, weighted_gram
+from bayes_irl.spaces.basis.design import Design
+from bayes_irl.spaces.basis.grams import RowBlock
 
 # Deviations are shrunk this much for a second difference.
 _NUDGE = 0.01
@@ -44,50 +44,48 @@ class BasisLikelihood:
     offset: np.ndarray | None = None
     # A log policy (n, A) that is given, and takes the place of the choices.
     known: np.ndarray | None = None
+    # Flags (n,) of the only choices that count. A later fit to all of them reuses their sums.
+    only: np.ndarray | None = None
 
     def expand(self, q: np.ndarray, *, value: bool = True) -> Expansion:
         """One pass over the log. With `value=False` the soft value is left at zero."""
         design = self.design
         size, count, places = design.basis.size, design.n_features, design.places
-        pairs, width = list(combinations(range(design.n_actions), 2)), places.shape[1]
-        surprises = np.zeros((width, design.n_actions))
-        by_pair = np.zeros((len(pairs), size + count, size + count))
-        by_action = np.zeros((design.n_actions, width, width))
+        by_pair, by_action = design.by_pair(), design.by_action() if value else None
+        surprises, (one, other) = np.zeros(places.shape[1::-1]), np.transpose(design.pairs)
         entropy, log_likelihood = np.zeros(size), 0.0
         for block, choices, log_policy in self._blocks(q):
             policy = np.exp(log_policy)
             log_likelihood += float(choices.log_prob(log_policy))
             surprises += block.columns.T @ choices.score(policy)
-            # Differences first: in a product, a part that the actions share would drown them.
-            basis, weights = block.columns[:, :size], fisher_weights(choices, policy)
-            features = block.columns[:, size:].reshape(len(basis), design.n_actions, -1)
+            weights = fisher_weights(choices, policy)
             weights -= policy * softmax.total(weights)[:, None] / 2
-            for total, (one, other) in zip(by_pair, pairs, strict=True):
-                contrast = np.hstack([basis, features[:, one] - features[:, other]])
-                weight = weights[:, one] * policy[:, other] + weights[:, other] * policy[:, one]
-                total += weighted_gram(contrast, weight)
-            if value:
-                counts = design.choices.counts[block.rows]
+            by_pair.add(
+                block, weights[:, one] * policy[:, other] + weights[:, other] * policy[:, one]
+            )
+            if by_action:
                 if self.offset is not None:
-                    policy = np.exp(log_policy := log_softmax(design.values(block, q), axis=1))
-                for total, probability in zip(by_action, policy.T, strict=True):
-                    total += weighted_gram(block.columns, counts * probability)
-                entropy -= basis.T @ (counts * (policy * log_policy).sum(axis=1))
+                    policy = np.exp(log_policy := _log_softmax(design.values(block, q)))
+                counted = by_action.add(block, design.choices.counts[block.rows, None] * policy)
+                entropy -= softmax.average(counted, log_policy) @ block.columns[:, :size]
 
-        information = np.zeros((design.size, design.size))
-        for total, (one, other) in zip(by_pair, pairs, strict=True):
-            on_basis = places[one, :size] - places[other, :size]
-            contrast = np.vstack([on_basis, np.eye(count, design.size)])
-            information += contrast.T @ total @ contrast
-        slope, offset, overlap = (
-            np.zeros((size, design.size)),
-            entropy,
-            np.zeros((count, design.size)),
-        )
-        if value:
-            overlap = design.overlap((places.mT @ by_action @ places).sum(axis=0))
-            gram = by_action[:, :size, :size].sum(axis=0)
-            slope = design.project(gram, (by_action[:, :size] @ places).sum(axis=0))
+        information, features = np.zeros((design.size, design.size)), slice(count)
+        for gram, (first, second) in zip(by_pair.total(design.blocks()), design.pairs, strict=True):
+            parts = [
+                (design.part(first), slice(size), 1),
+                (design.part(second), slice(size), -1),
+                (features, slice(size, None), 1),
+            ]
+            for (rows, left, sign), (columns, right, again) in product(parts, repeat=2):
+                information[rows, columns] += sign * again * gram[left, right]
+        slope, offset = np.zeros((size, design.size)), entropy
+        overlap = np.zeros((count, design.size))
+        if by_action:
+            grams = by_action.total(design.blocks())
+            if count:
+                overlap = design.overlap((places.mT @ grams @ places).sum(axis=0))
+            gram = grams[:, :size, :size].sum(axis=0)
+            slope = design.project(gram, (grams[:, :size] @ places).sum(axis=0))
             offset = design.project(gram, entropy)
         gradient = design.gather(surprises)
         return Expansion(log_likelihood, gradient, information, slope, offset, overlap)
@@ -111,16 +109,22 @@ class BasisLikelihood:
             total = total + block.columns.T @ (around - choices.score(np.exp(log_policy)))
         return self.design.gather(np.asarray(total)) / _NUDGE**2
 
-    def _blocks(self, q: np.ndarray) -> Iterator[tuple[Block, Multinomial, np.ndarray]]:
+    def _blocks(self, q: np.ndarray) -> Iterator[tuple[RowBlock, Multinomial, np.ndarray]]:
         """Each block, its choices, and the log policy (n, A) that those who chose meant."""
         design, choices = self.design, self.design.choices
         for block in design.blocks():
             chosen = np.eye(design.n_actions)[choices.actions[block.rows]]
             if self.known is not None:
                 chosen = np.exp(self.known[block.rows]) * _KNOWN_CHOICES / choices.counts.sum()
+            if self.only is not None:
+                chosen *= self.only[block.rows, None]
             logged = Multinomial(choices.counts[block.rows, None] * chosen)
             logits = design.values(block, q)
             if self.offset is not None:
                 logits += self.offset[block.rows]
             available = np.ones(chosen.shape, bool)
-            yield block, logged.with_lapse(self.lapse, available), log_softmax(logits, axis=1)
+            yield block, logged.with_lapse(self.lapse, available), _log_softmax(logits)
+
+
+def _log_softmax(logits: np.ndarray) -> np.ndarray:
+    return softmax.log_softmax(logits, np.ones(logits.shape, bool))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.linalg import eigh, solve_triangular
+from scipy.linalg import eigh, lapack, solve_triangular
 
 from bayes_irl.engines.closed_form.ascent import Proposal, climb
 from bayes_irl.engines.closed_form.basis.gaussian import BasisPriors, Gaussian
@@ -33,6 +33,8 @@ _SPARE_NATS = 10.0
 _NEAR, _STEADY = 0.05, 0.2
 _LEAST_SIGNAL_TO_NOISE = 2.0
 _FEW_SETTINGS = 16
+# Of a column's information, the share that sums over a long log can get wrong.
+_ROUND_OFF = 1e-11
 
 type Position = tuple[np.ndarray, Expansion]  # a Q, and the likelihood around it
 
@@ -73,10 +75,11 @@ class LinearisedBasis:
         self.offset = np.linalg.solve(self.bellman, expansion.value_offset)
         scale = np.sqrt(np.maximum(np.diag(expansion.information), 0))
         scale[scale**2 <= TINY] = 1.0  # a feature that the actions share has no information
-        strengths, vectors = np.linalg.eigh(expansion.information / np.outer(scale, scale))
-        keep = strengths > 1e-12 * strengths[-1]  # the rest is round-off
-        self._root = (vectors[:, keep] * np.sqrt(strengths[keep])).T * scale
-        self._whitener = (vectors[:, keep] / np.sqrt(strengths[keep])).T / scale
+        # Cholesky with pivots stops where the rest is round-off.
+        scaled = expansion.information / np.outer(scale, scale)
+        factor, order, rank, _ = lapack.dpstrf(scaled, tol=_ROUND_OFF, lower=True)
+        self._root = np.tril(factor[:, :rank])[order.argsort()].T * scale
+        self._pivots = order[:rank] - 1
 
     def potential(self, reward: np.ndarray) -> np.ndarray:
         return reward @ self.slope.T + self.offset
@@ -86,12 +89,12 @@ class LinearisedBasis:
 
     def whitened(self, gradients: np.ndarray) -> np.ndarray:
         """Gradients (p, m) of the log likelihood in Q, as changes of what `gaussian` observes."""
-        return self._whitener @ gradients
+        return solve_triangular(self._root[:, self._pivots], gradients[self._pivots], trans="T")
 
     def gaussian(self, error_roots: np.ndarray, gradient: np.ndarray, gain: float = 1) -> Gaussian:
         """The Gaussian model, with the data's precision multiplied by `gain` squared."""
         loading = self._root + self._root @ self.lookahead @ self.slope
-        observed = self._root @ (self.q - self.lookahead @ self.offset) + self._whitener @ gradient
+        observed = self._root @ (self.q - self.lookahead @ self.offset) + self.whitened(gradient)
         loading, observed = gain * loading, gain * observed
         if self.model.priors.potential is not None:
             rows, targets = self.model.priors.potential
@@ -111,6 +114,7 @@ class Peak:
     converged: bool
     sampler: ScaleSampler
     potential: np.ndarray  # (m,), which sets how much the dynamics' errors matter
+    is_rough: bool  # whether it ended early on a `tolerance`, a longer step away from `linear`
 
     @property
     def log_evidence(self) -> float:
@@ -124,11 +128,16 @@ class Peak:
         variances = [np.diag(np.linalg.inv(self.gaussian.given(x).precision)) for x in scales]
         return np.sqrt(weights @ variances)
 
-    def refit(self, model: BasisModel, sharper: float = 1, rounds: int = _ROUNDS) -> "Peak":
+    def refit(
+        self, model: BasisModel, sharper: float = 1, rounds: int = _ROUNDS, tolerance: float = 0
+    ) -> "Peak":
         """That of a model much like its own, whose Q may be about so many times `sharper`."""
         # An unfinished search has not tried its last step.
         q = sharper * (self.q if self.converged else self.linear.q)
-        return _climb(_Search(model, q, copy(self.sampler), sharper * self.potential), q, rounds)
+        search = _Search(model, q, copy(self.sampler), tolerance, sharper * self.potential)
+        if self.converged and model.dynamics is self.linear.model.dynamics:
+            search.follow(self.linear.expansion)
+        return _climb(search, q, rounds)
 
     def shifted(self, change: np.ndarray) -> Self:
         """With the coefficients' mode moved."""
@@ -136,9 +145,14 @@ class Peak:
         return replace(self, weighed=self.weighed._replace(mean=mean))
 
 
-def find_peak(model: BasisModel, q: np.ndarray, rng: np.random.Generator) -> Peak:
-    """The mode in Q, from `q`. Each round averages over the scales."""
-    return _climb(_Search(model, q, ScaleSampler(model.priors, rng)), q, _ROUNDS)
+def find_peak(
+    model: BasisModel, q: np.ndarray, sampler: ScaleSampler, tolerance: float = 0
+) -> Peak:
+    """The mode in Q, from `q`. Each round averages over the scales.
+
+    It ends early on a step that should land within a `tolerance`, in squared standard errors.
+    """
+    return _climb(_Search(model, q, sampler, tolerance), q, _ROUNDS)
 
 
 def _climb(search: "_Search", q: np.ndarray, rounds: int) -> Peak:
@@ -148,7 +162,10 @@ def _climb(search: "_Search", q: np.ndarray, rounds: int) -> Peak:
     mean = weighed.weights @ [each.values for each in weighed.scales]
     linear.model = replace(search.model, priors=search.model.priors.at(mean))
     q = linear.q + step
-    return Peak(linear, gaussian, weighed, q, converged, search.sampler, search.potential)
+    gaussian.forget()
+    return Peak(
+        linear, gaussian, weighed, q, converged, search.sampler, search.potential, search.is_rough
+    )
 
 
 class _Search:
@@ -161,12 +178,24 @@ class _Search:
         model: BasisModel,
         q: np.ndarray,
         sampler: ScaleSampler,
+        tolerance: float,
         potential: np.ndarray | None = None,
     ) -> None:
         self.model, self.first, self.sampler = model, model.expand(q), sampler
         self.potential = _first_potential(model, q, self.first) if potential is None else potential
-        self._round, self._damping = 0, 1.0
-        self._information = np.diag(model.priors.coefficient_precision)
+        self._round, self._damping, self._tolerance = 0, 1.0, tolerance
+        self._information: np.ndarray | None = None
+        self.is_rough = False
+        if not (model.dynamics.steps or model.design.n_features):
+            self.follow(self.first)
+
+    def follow(self, last: Expansion) -> None:
+        """Take the potential as settled, so that one round may be enough."""
+        self._information = self._on_coefficients(last)
+
+    def _on_coefficients(self, here: Expansion) -> np.ndarray:
+        information = np.diag(here.information)[: self.model.design.n_features]
+        return information + np.diag(self.model.priors.coefficient_precision)
 
     def propose(self, position: Position, last_share: float) -> Proposal[Position]:
         (q, here), model, design = position, self.model, self.model.design
@@ -181,10 +210,12 @@ class _Search:
 
         # A far-out row that is nearly certain can hold a coefficient still for many short steps.
         # It shows in the coefficient's information, which falls at each of them.
-        information = np.diag(here.information)[: design.n_features]
-        information = information + np.diag(model.priors.coefficient_precision)
-        is_steady = np.allclose(information, self._information, rtol=_STEADY, atol=0)
-        is_near = bool(self._round > 0 and slope < _NEAR and is_steady)
+        information, before = self._on_coefficients(here), self._information
+        is_steady = before is not None and np.allclose(information, before, rtol=_STEADY, atol=0)
+        # Newton's step errs by a share of itself, which is about its change in the logits.
+        change = design.typical_change(step)
+        self.is_rough = bool(slope >= _NEAR and slope * change**2 < self._tolerance)
+        is_near = bool((slope < _NEAR or self.is_rough) and is_steady)
         if self._round > 3 and last_share * step @ here.information @ self.last[3] < -slope / 2:
             self._damping = max(self._damping / 2, _LEAST_DAMPING)  # the steps swing back and forth
         moved = linear.potential(acting) - self.potential
@@ -200,7 +231,7 @@ class _Search:
             )
             return (q + share * step, there), gain + _SPARE_NATS
 
-        longest = _LARGEST_STEP / max(design.typical_change(step), _LARGEST_STEP / self._damping)
+        longest = _LARGEST_STEP / max(change, _LARGEST_STEP / self._damping)
         is_done = is_near and (self.sampler.settled or not adapt)
         return Proposal(slope, longest, take, is_done, is_near)
 
@@ -217,7 +248,7 @@ def _first_potential(model: BasisModel, q: np.ndarray, expansion: Expansion) -> 
     linear, priors = LinearisedBasis(model, q, expansion), model.priors
     gaussian = linear.gaussian(model.dynamics.error_roots(model.design, flat), expansion.gradient)
     scales = priors.setting(float(priors.scales[0].quantile(0.5)), 0.0, len(priors.roots) // 2)
-    return linear.potential(gaussian.given(scales).solve().reward[0])
+    return linear.potential(gaussian.given(scales).mean().reward[0])
 
 
 def blind_directions(peak: Peak) -> np.ndarray:

@@ -1,6 +1,5 @@
 """A model over continuous states, as arrays at temperature 1 for the dense algebra."""
 
-from collections.abc import Callable
 from typing import cast
 
 import numpy as np
@@ -12,7 +11,6 @@ from bayes_irl.engines.closed_form.basis.selection import SAMPLE_ROWS
 from bayes_irl.engines.closed_form.spreads import joined_prior
 from bayes_irl.errors import InputError
 from bayes_irl.model.model import Model
-from bayes_irl.spaces.basis.columns import Basis
 from bayes_irl.spaces.basis.design import Design
 from bayes_irl.spaces.basis.dynamics import Dynamics
 from bayes_irl.spaces.basis.log import ContinuousLog, Moves
@@ -37,18 +35,15 @@ def weight_function(model: Model) -> StateFunction | None:
 
 
 def on_basis(
-    model: Model,
-    log: ContinuousLog,
-    basis: Basis,
-    rng: np.random.Generator,
-    tick: Callable[[int], object],
+    model: Model, log: ContinuousLog, plain: Design, rng: np.random.Generator
 ) -> BasisModel:
-    """The `model` on a `basis`, which gains whatever its columns need."""
+    """The `model` on the basis of a `plain` design, which gains whatever its columns need."""
     mdp, columns = cast(ContinuousMDP, model.task.space), column_function(model)
     moves = all_moves(log, mdp, rng)
-    basis = basis.with_features(columns, log.choices.thinned(SAMPLE_ROWS).states)
+    basis = plain.basis.with_features(columns, log.choices.thinned(SAMPLE_ROWS).states)
     levelled = model.potential_prior is None and not can_end(moves)
-    design = Design(log.choices, basis, columns, tick, levelled, model.noise[1].anchor)
+    design = Design(log.choices, basis, columns, plain.tick, levelled, model.noise[1].anchor)
+    design.borrow(plain)
 
     at_knots = np.ones((len(basis.knots), mdp.n_actions))
     if weights := weight_function(model):

@@ -27,6 +27,8 @@ _FAR_SCORE = 2.0
 _MOST_FITS, _POINTS_BETWEEN = 14, 8
 # A fit that is this many nats behind after so many rounds is not worth more of them.
 _HOPELESS, _TRIAL_ROUNDS = 6.0, 3
+# In squared standard errors: a trial that lands this near has its evidence to about a nat.
+_TRIAL_TOLERANCE = 0.2
 # A finite difference's step, as a share of the way to a discount of 1, and the settings it uses.
 _STEP, _SLOPE_SETTINGS = 0.01, 32
 
@@ -70,10 +72,11 @@ def lapse_path(start: Peak, lapse: Chance) -> tuple[Path, bool]:
     def fit(rate: float) -> None:
         near = min(peaks, key=lambda each: abs(each - rate))
         there, sharper = model.at("lapse", rate), (1 - near) / (1 - rate)
-        found = peaks[near].refit(there, sharper, _TRIAL_ROUNDS)
+        found = peaks[near].refit(there, sharper, _TRIAL_ROUNDS, _TRIAL_TOLERANCE)
         best = max(peak.log_evidence for peak in peaks.values())
         is_wanted = found.log_evidence > best - _HOPELESS or not lapse.is_optional
-        peaks[rate] = found.refit(there) if is_wanted and not found.converged else found
+        is_finished = found.converged and not found.is_rough
+        peaks[rate] = found.refit(there) if is_wanted and not is_finished else found
 
     def weigh(is_open: bool) -> tuple[bool, np.ndarray]:
         """If the evidence `is_open`, it stays level past the last fit."""
