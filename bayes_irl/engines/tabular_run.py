@@ -151,9 +151,9 @@ def _check_room(model: TabularModel, settings: Settings) -> None:
         )
     # Where the states mix globally, the whitening's factors fill in.
     is_filled = model.process.method != "sparse" and not model.features_only
+    kept = [pairs, states] + [pairs] * (model.uncertainty is not None)
     require_memory(
-        sum(kept_room(settings.n_draws * each) for each in (pairs, pairs, states))
-        + 30 * states**2 * is_filled,
+        sum(kept_room(settings.n_draws * each) for each in kept) + 30 * states**2 * is_filled,
         "NUTS, which keeps every draw,",
         'Lower `draws` or `chains`, or use `method="closed_form"`.',
     )

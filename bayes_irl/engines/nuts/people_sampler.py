@@ -69,11 +69,15 @@ def sampled_population(population: Population, chains: Chains, temperature: floa
     levels = np.random.default_rng([population.seed, 36]).random((*own.shape[:2], 1))
     kind = np.sum(np.cumsum(membership, axis=2)[..., :-1] < levels, axis=2)
     draws, people = np.arange(len(kind))[:, None], np.arange(kind.shape[1])
-    persons = site("types")[draws, kind]
-    persons += chains.coefficients[:, None, population.moving] / temperature
-    persons[..., np.searchsorted(places, population.varying)] += own[draws, people, kind]
+    centres = site("types") + chains.coefficients[:, None, population.moving] / temperature
+    # A coefficient at a time and with the draws last, since one more copy of these may not fit.
+    persons = np.empty((len(people), len(places), len(draws)))
+    for place in range(len(places)):
+        persons[:, place] = centres[draws, kind, place].T
+    for number, place in enumerate(np.searchsorted(places, population.varying)):
+        persons[:, place] += own[draws, people, kind, number].T
     by_person = {
-        "person_coefficients": persons,
+        "person_coefficients": np.moveaxis(persons, -1, 0),
         "membership": np.take_along_axis(membership, order[:, None], axis=2),
     }
     sampled = {
@@ -84,7 +88,9 @@ def sampled_population(population: Population, chains: Chains, temperature: floa
         # Round-off on the diagonal would pass for chains that move.
         sampled["correlation"][np.diag_indices(len(found.varying))] = 1
     # In the order that a file keeps, so that a loaded fit's sums round alike.
-    return replace(found, sampled={name: each.copy() for name, each in sampled.items()})
+    return replace(
+        found, sampled={name: np.ascontiguousarray(each) for name, each in sampled.items()}
+    )
 
 
 def _matched(population: Population, membership: np.ndarray) -> np.ndarray:

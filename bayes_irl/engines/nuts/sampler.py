@@ -51,6 +51,8 @@ def _energy(standard: Sites, data: tuple[Inputs, Whitening]) -> tuple[jax.Array,
     sites, log_jacobian = whitening.colour(standard, inputs)
     start = jax.lax.stop_gradient(sites.get("coordinates"))
     density, trace = log_density(reward_model, (inputs, None, start), {}, sites)
-    # The policy follows from its logarithm.
-    record = {name: x for name, x in recorded(trace).items() if name != "policy"}
+    # The policy follows from its logarithm, and that from the reward and the potential, unless
+    # errors in the dynamics acted too.
+    implied = ("policy",) if inputs.tasks[0].errors else ("policy", "log_policy")
+    record = {name: x for name, x in recorded(trace).items() if name not in implied}
     return -density - log_jacobian, record

@@ -9,6 +9,7 @@ import numpy as np
 from bayes_irl.engines.closed_form.tabular.mixture import Mixture, in_batches
 from bayes_irl.engines.closed_form.tabular.model import Draws, TabularModel
 from bayes_irl.engines.sites import Chains
+from bayes_irl.linalg.softmax import log_softmax
 
 # Past this many values, which take half a gigabyte, a site's draws are kept in single precision.
 MOST_DOUBLES = 2**26
@@ -25,7 +26,10 @@ def kept_room(values: int) -> float:
 
 @dataclass(frozen=True)
 class Samples:
-    """`stored` holds one chain after another, and each of `statistics` is (chains, draws)."""
+    """`stored` holds one chain after another, and each of `statistics` is (chains, draws).
+
+    Its log policy is empty if the reward and the potential imply it.
+    """
 
     approximation: Mixture  # the closed form that whitened the sampler
     stored: Draws
@@ -54,7 +58,7 @@ class Samples:
         if restored:
             reward = model.restored("reward", reward, -coefficients)
             potential = model.restored("potential", potential, -coefficients, discount)
-        log_policy = stored(drawn.sites["log_policy"], 1)
+        log_policy = stored(drawn.sites.get("log_policy", np.zeros((len(scales.T), 0))), 1)
         draws = Draws(coefficients, scales, reward, log_policy, potential, lapse, discount)
         return cls(approximation, draws, chains, drawn.statistics)
 
@@ -81,7 +85,16 @@ class Samples:
                 each if each is None else np.asarray(each[..., positions], float)
                 for each in self.stored
             ]
-            yield positions, Draws(*parts)
+            draws = Draws(*parts)
+            if not draws.log_policy.size:
+                draws = draws._replace(log_policy=self._implied_log_policy(draws))
+            yield positions, draws
+
+    def _implied_log_policy(self, draws: Draws) -> np.ndarray:
+        process = self.model.process
+        ahead = (process.transitions @ draws.potential).reshape(draws.reward.shape)
+        ahead *= process.discount if draws.discount is None else draws.discount
+        return log_softmax(draws.reward + ahead, process.available)
 
 
 type Result = Mixture | Samples
