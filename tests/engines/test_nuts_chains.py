@@ -85,4 +85,6 @@ def test_draws_in_single_precision_give_the_same_results(monkeypatch, tmp_path):
     for name in ("reward", "policy", "least_squares_reward"):
         ours, exact = (each.summary(name)[["mean", "lower"]] for each in (single, double))
         np.testing.assert_allclose(ours, exact, atol=1e-5)
+    reward, policy = (single.draws.posterior[name].values[1, 7] for name in ("reward", "policy"))
+    np.testing.assert_allclose(policy, world.mdp.solve(reward).policy, atol=1e-5)
     assert str(single.check()) == str(double.check())
