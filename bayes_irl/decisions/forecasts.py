@@ -66,7 +66,7 @@ class Expected(NamedTuple):
     rises: np.ndarray
 
 
-class Run(NamedTuple):
+class OccasionRun(NamedTuple):
     """Occasions that are worked on together. Only new people who differ have the last two."""
 
     rows: np.ndarray
@@ -156,7 +156,7 @@ class Forecaster:
         known, nothing = self.known(offers, new_people), Expected(np.zeros(()), np.zeros(()))
         sd = self.residual_sd[:, None, None] * self._unanchored(offers)[:, None]
 
-        def piece(run: Run) -> tuple[np.ndarray, Expected, Expected, Expected]:
+        def piece(run: OccasionRun) -> tuple[np.ndarray, Expected, Expected, Expected]:
             rows, shifts, noise = run.rows, run.shifts, None
             expected = partial(_expected, offers=offers, rows=rows, slopes=slopes)
             if sd.any():
@@ -177,7 +177,7 @@ class Forecaster:
 
         return in_parallel(piece, list(self._runs(offers, known)))
 
-    def _runs(self, offers: Offers, known: np.ndarray) -> Iterator[Run]:
+    def _runs(self, offers: Offers, known: np.ndarray) -> Iterator[OccasionRun]:
         """A known person's occasions go together, so that their draws are made only once."""
         order, size = np.argsort(known, kind="stable"), len(self._draws) * len(offers.alternatives)
         for are_new in (False, True):
@@ -191,7 +191,7 @@ class Forecaster:
             for place, start in enumerate(starts):
                 part = slice(start, start + step)
                 shifts = (place * len(turns) + turns) % VERSIONS if differ else None
-                yield Run(group[part], None if given is None else given[part], shifts)
+                yield OccasionRun(group[part], None if given is None else given[part], shifts)
 
     def _unanchored(self, offers: Offers) -> np.ndarray:
         if (anchor := self.fit.model.noise[1].anchor) is None:

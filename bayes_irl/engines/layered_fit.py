@@ -14,6 +14,7 @@ from bayes_irl.engines.closed_form.layered.draws import Diagnosis, Drawn
 from bayes_irl.engines.closed_form.layered.floors import floor_root
 from bayes_irl.engines.closed_form.layered.latent import Latent
 from bayes_irl.engines.closed_form.layered.pooled import Recipes, pushed
+from bayes_irl.engines.expansion import ExpandedDraws
 from bayes_irl.engines.findings import Identification, Interval, Verdict, band_levels
 from bayes_irl.engines.fit import FEW_DRAWS, Fit
 from bayes_irl.engines.identification import Freedoms
@@ -192,9 +193,29 @@ class LayeredFit(Fit):
             return Marginals(values.mean(axis=1), values.std(axis=1), ends)
         states = states or self.survey.at()
         if (key := (name, prob, states.keys.tobytes())) not in self._bands:
-            positions = np.arange(self.settings.n_draws) if name == "reward" else self.spread_out()
-            self._bands[key] = self._streamed(name, prob, states, positions)
+            self._bands[key] = self._found_band(name, prob, states)
         return self._bands[key]
+
+    def _found_band(self, name: str, prob: float, states: StateList) -> Marginals:
+        if name == "reward":
+            return self._streamed(name, prob, states, np.arange(self.settings.n_draws))
+        if (expansion := self._expansion(states)) is None:
+            return self._streamed(name, prob, states, self.spread_out())
+        unit = 1.0 if name == "policy" else self.model.temperature
+        return Marginals(*(unit * each for each in expansion.marginals(name, band_levels(prob))))
+
+    def _expansion(self, states: StateList) -> ExpandedDraws | None:
+        """Where the coefficients are all that is drawn, and a quadratic in them is enough."""
+        if (latent := self.latent).has_noise:
+            return None
+        central = latent.solve(self.centre, states.keys)
+
+        def solve(coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            found = latent.solve(coefficients, states.keys, central, self.centre)
+            return found.log_policy, found.value
+
+        draws = self.drawn.parts, self.policy_lapses()
+        return ExpandedDraws.quadratic(solve, states.available, *draws, len(self.spread_out()))
 
     def _draws(self, name: str, states: StateList | None) -> np.ndarray:
         count, unit = self.settings.n_draws, self.model.temperature
@@ -242,7 +263,12 @@ class LayeredFit(Fit):
         return [states]
 
     def scan_policies(self, states: StateList, visit: Callable[[np.ndarray], None]) -> Marginals:
-        return self._streamed("policy", 0.9, states, self.spread_out(FEW_DRAWS), visit)
+        positions = self.spread_out(FEW_DRAWS)
+        if (expansion := self._expansion(states)) is None:
+            return self._streamed("policy", 0.9, states, positions, visit)
+        for policy in (expansion := expansion.take(positions)).policies():
+            visit(policy)
+        return expansion.marginals("policy", band_levels(0.9))
 
     def mean_policy(self, states: StateList, rough: bool = False) -> np.ndarray:
         positions = self.spread_out(FEW_DRAWS if rough else None)
@@ -388,6 +414,12 @@ class LayeredFit(Fit):
     def residual_gain(self) -> float:
         model = self.model.with_scales({scale.name: 0.0 for scale in self.model.scales})
         return self.diagnosis.log_evidence - self.refit(model, FEW_DRAWS).diagnosis.log_evidence
+
+    def added_residual_gain(self, model: Model) -> float:
+        free = self.refit(model, FEW_DRAWS)
+        if self.model.has_residual or self.effects or self.statistics:
+            return free.residual_gain()
+        return free.diagnosis.log_evidence - self.diagnosis.log_evidence
 
     def prior_draws(self, count: int, seed: int) -> dict[str, np.ndarray]:
         _needs_one_problem("A draw from the prior")

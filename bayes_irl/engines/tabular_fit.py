@@ -19,15 +19,16 @@ from bayes_irl.engines.closed_form.tabular.model import Draws, TabularModel
 from bayes_irl.engines.closed_form.tabular.step_cost import with_step_cost
 from bayes_irl.engines.closed_form.tabular.unchosen import share_too_skewed
 from bayes_irl.engines.estimates import LeastSquaresReward
+from bayes_irl.engines.expansion import ExpandedDraws
 from bayes_irl.engines.findings import Identification, Interval, Verdict, band_levels
 from bayes_irl.engines.fit import FEW_DRAWS, Fit, rows_at
 from bayes_irl.engines.mle_policy import FLOOR, PENALTY, tabular_policy
 from bayes_irl.engines.nuts.samples import Result, Samples
-from bayes_irl.engines.one_shot import OneShotDraws
 from bayes_irl.engines.settings import Settings
 from bayes_irl.engines.sites import Chains
 from bayes_irl.engines.tabular_run import draw_prior, run_tabular, tabular_model_inputs
 from bayes_irl.engines.tabular_worlds import DrawnRewards, with_endless_data
+from bayes_irl.errors import SolveError
 from bayes_irl.linalg.quantiles import Marginals, StreamingMarginals
 from bayes_irl.linalg.softmax import average
 from bayes_irl.memory import require_memory
@@ -104,11 +105,9 @@ class TabularFit(Fit):
         if not names:
             return
         levels, count = np.concatenate(list(map(band_levels, probs))), self.result.n_draws
-        found = {}
-        if one_shot := self._one_shot:
-            drawn = (name for name in names if name in one_shot.names and not self._is_exact(name))
-            found = {name: one_shot.marginals(name, levels) for name in drawn}
-            names = [name for name in names if name not in found]
+        expansions = {name: self._expansion(name) for name in names}
+        found = {name: each.marginals(name, levels) for name, each in expansions.items() if each}
+        names = [name for name in names if name not in found]
         with progress_bar("Summarising", count, "draws", self.settings.progress) as bar:
             found |= self._finder.find(names, levels, bar.update)
         for name, marginals in found.items():
@@ -160,8 +159,16 @@ class TabularFit(Fit):
         ).table_draws(name)
 
     def reward_function(self, draw: int | None) -> Callable[[StateList], np.ndarray]:
-        table = self.band("reward").mean if draw is None else self._reward_draws[..., draw]
-        return partial(rows_at, table)
+        return partial(
+            rows_at, self._mean_reward if draw is None else self._reward_draws[..., draw]
+        )
+
+    @cached_property
+    def _mean_reward(self) -> np.ndarray:
+        """Most of the work in a Gaussian's band is in its variance."""
+        if not self._is_exact("reward"):
+            return self.band("reward").mean
+        return self.model.temperature * self._mixture.average(self._finder.means("reward"))
 
     @cached_property
     def _reward_draws(self) -> np.ndarray:
@@ -172,16 +179,19 @@ class TabularFit(Fit):
 
     def scan_policies(self, states: StateList, visit: Callable[[np.ndarray], None]) -> Marginals:
         few = self.thinned()
-        if one_shot := few._one_shot:
-            for policy in one_shot.policies(states.keys):
-                visit(policy)
+        if expansion := self._expansion("policy"):
+            expansion = expansion.take(np.arange(few.result.n_draws))
+            for policy in expansion.policies():
+                visit(policy[states.keys])
+            band = expansion.marginals("policy", band_levels(0.9))
         else:
             stream = StreamingMarginals(few.result.n_draws, band_levels(0.9))
             for _, draws in few.result.batches():
                 stream.add(policy := self._values("policy", draws, None))
                 visit(policy[states.keys])
-            # A large report then needs no second pass.
-            few.bands.setdefault(("policy", 0.9), stream.result())
+            band = stream.result()
+        # A large report then needs no second pass.
+        few.bands.setdefault(("policy", 0.9), band)
         return few.band("policy", states=states)
 
     def mean_policy(self, states: StateList, rough: bool = False) -> np.ndarray:
@@ -390,11 +400,34 @@ class TabularFit(Fit):
     def _finder(self) -> MarginalFinder:
         return MarginalFinder(self.result)
 
-    @cached_property
-    def _one_shot(self) -> OneShotDraws | None:
-        if not OneShotDraws.suits(self._arrays):
+    def _expansion(self, name: str) -> ExpandedDraws | None:
+        """What gives a quantity's draws without solving each, if they are needed at all."""
+        arrays = self._arrays
+        is_decided = arrays.features_only and arrays.known_log_policy is None
+        if name not in ("reward", "policy", "potential") or not is_decided or self._is_exact(name):
             return None
-        return OneShotDraws(self._arrays, self.result.coefficient_draws, self.policy_lapses())
+        if name == "reward" or not (self.model.discount or arrays.process.discount):
+            draws = self.result.coefficient_draws, self.policy_lapses()
+            return ExpandedDraws(arrays.process.available, arrays.centred, arrays.constants, *draws)
+        return self._quadratic
+
+    @cached_property
+    def _quadratic(self) -> ExpandedDraws | None:
+        arrays, process, near = self._arrays, self._arrays.process, self._mixture.heaviest
+        if self.model.discount or self.statistics or not self._mixture.consistent:
+            return None
+        system = process.policy_system(near.policy)
+
+        def solve(coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            reward = arrays.explained(coefficients)
+            found = solve_bellman(process, reward, near.coordinates, system=system)
+            return found.log_policy, arrays.restored("potential", found.value, coefficients)
+
+        draws = self.result.coefficient_draws, self.policy_lapses()
+        try:
+            return ExpandedDraws.quadratic(solve, process.available, *draws, self.result.n_draws)
+        except SolveError:
+            return None
 
     @cached_property
     def _directions(self) -> tabular_contrasts.Directions:

@@ -8,6 +8,8 @@ from scipy.special import entr
 
 from bayes_irl.engines.fit import Fit
 from bayes_irl.linalg.quantiles import Marginals
+from bayes_irl.linalg.softmax import total
+from bayes_irl.linalg.threads import in_parallel
 from bayes_irl.results.score_tests import LEAST_VARIANCE
 from bayes_irl.spaces.survey import ChoiceRows
 
@@ -43,22 +45,20 @@ def replicate(
     seen = whole.any(axis=1) & ((member @ whole).sum(axis=1) > 1)[regions]
     visits, pool = whole[seen].sum(axis=1), member[np.unique(regions[seen])][:, seen]
 
-    def pooled(values: np.ndarray) -> np.ndarray:
-        """From (draws, seen states, A) to (draws, their regions, A)."""
-        flat = pool @ values.swapaxes(0, 1).reshape(len(visits), len(values) * counts.shape[1])
-        return flat.reshape(len(flat), len(values), counts.shape[1]).swapaxes(0, 1)
+    def is_worse(draw: tuple[np.ndarray, np.random.Generator]) -> bool:
+        """Whether a log that is simulated from one policy (n, A) fits it worse."""
+        policy, rng = draw[0][seen], draw[1]
+        simulated = rng.multinomial(visits.astype(int), policy / (1 + ROUND_OFF))
+        chances = pool @ (policy * visits[:, None]) / pooled_visits
+        return misfit(pool @ simulated, chances) >= misfit(real, chances)
 
-    def visit(policy: np.ndarray) -> None:
-        entropy[:] += summed_entropy(policy)
-        if visitors is None:
-            by_state = np.moveaxis(policy[seen], -1, 0)
-        else:
-            by_state = np.broadcast_to(visitors[seen], (policy.shape[2], *visitors[seen].shape))
-        simulated = rng.multinomial(visits.astype(int), by_state / (1 + ROUND_OFF))
-        chances = pooled(by_state * visits[:, None]) / real.sum(axis=2, keepdims=True)
-        worse.extend(misfit(pooled(simulated), chances) >= misfit(real, chances))
+    def visit(policies: np.ndarray) -> None:
+        entropy[:] += summed_entropy(policies)
+        count = policies.shape[2]
+        each = np.moveaxis(policies, -1, 0) if visitors is None else [visitors] * count
+        worse.extend(in_parallel(is_worse, zip(each, rng.spawn(count), strict=True)))
 
-    real, entropy = pooled(whole[seen][None]), np.zeros(len(counts))
+    real, pooled_visits, entropy = pool @ whole[seen], pool @ visits[:, None], np.zeros(len(counts))
     worse: list[bool] = []
     visitors = None if own is None else sample.by_state(own, np.zeros(counts.shape))
     band = fit.scan_policies(sample.states, visit)
@@ -81,13 +81,12 @@ def summed_entropy(policy: np.ndarray) -> np.ndarray:
     return -np.einsum("sv,sv->s", flat, logs)
 
 
-def misfit(counts: np.ndarray, policy: np.ndarray) -> np.ndarray:
-    """A chi-squared statistic for each draw, from arrays (draws, states, actions).
+def misfit(counts: np.ndarray, policy: np.ndarray) -> float:
+    """A chi-squared statistic, from arrays (states, actions).
 
     How often a state is visited depends on what was chosen there, which biases the usual statistic
     over many thinly visited states. Products of distinct choices' errors have mean 0 regardless.
     """
-    visits = counts.sum(axis=2, keepdims=True)
-    expected = visits * policy
+    expected = total(counts)[:, None] * policy
     own = counts * (1 - 2 * policy) + expected * policy
-    return np.einsum("dsa,dsa->d", (counts - expected) ** 2 - own, 1 / (expected + LEAST_VARIANCE))
+    return float(np.sum(((counts - expected) ** 2 - own) / (expected + LEAST_VARIANCE)))

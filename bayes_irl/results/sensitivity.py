@@ -12,7 +12,6 @@ from bayes_irl.data.argument_types import Numbers
 from bayes_irl.data.wording import joined, number
 from bayes_irl.engines.fit import Fit
 from bayes_irl.errors import InputError
-from bayes_irl.linalg.quantiles import Marginals
 from bayes_irl.model.chances import LOGITS, Chance
 from bayes_irl.model.model import Model
 from bayes_irl.model.priors import IMPOSSIBLE
@@ -53,7 +52,7 @@ class Refit(NamedTuple):
     discount: float  # the posterior mean, if it `learns_discount`
     learns_discount: bool
     coefficients: pd.DataFrame
-    reward: Marginals
+    reward: np.ndarray  # its mean
     converged: bool
     evidence: float | None
     held_out: HeldOut | None
@@ -68,10 +67,10 @@ def find_sensitivity(
     reason = next(filter(None, map(fit.why_held_out, models.values())), None)
     folds = scores.usable_folds(fit, FOLDS) if reason else 0
     notes = [f"Held-out scores stand in for the evidence, because {reason}."] * (folds > 1)
-    fits = {}
+    fits, base, states = {}, fit.closed_form(), fit.survey.at()
     with progress_bar("Refitting", len(models), "fits", fit.settings.progress) as bar:
         for name, model in models.items():
-            other, held_out = fit.closed_form() if model is fit.model else fit.refit(model), None
+            other, held_out = base if model is fit.model else fit.refit(model), None
             try:
                 held_out = scores.cross_validate(other, model, folds) if folds > 1 else None
             except InputError as error:
@@ -80,14 +79,15 @@ def find_sensitivity(
                 other.chance_draws("discount").mean() if model.discount else other.space.discount,
                 model.discount is not None,
                 summarise(other, "coefficients", prob).drop(columns="mode", errors="ignore"),
-                other.band("reward", states=fit.survey.at()),
+                other.reward_function(None)(states),
                 other.all_converged,
                 None if reason else other.log_evidence(),
                 held_out,
             )
             bar.update()
     notes += ["Every row, the first included, is from the closed form."] * bool(fit.statistics)
-    return _compare(fits, notes + scores.stand_in_notes(fit))
+    reward_sd = base.band("reward", states=states).sd
+    return _compare(fits, reward_sd, notes + scores.stand_in_notes(fit))
 
 
 def _models(fit: Fit, discounts: Numbers | None, widths: Numbers) -> dict[str, Model]:
@@ -129,8 +129,8 @@ def _stretched(chance: Chance, factor: float) -> Chance:
     return replace(chance, log_density=log_density, is_optional=False, distribution=None)
 
 
-def _compare(fits: dict[str, Refit], notes: list[str]) -> Sensitivity:
-    rows = {name: _row(fits[AS_FITTED], each) for name, each in fits.items()}
+def _compare(fits: dict[str, Refit], reward_sd: np.ndarray, notes: list[str]) -> Sensitivity:
+    rows = {name: _row(fits[AS_FITTED], each, reward_sd) for name, each in fits.items()}
     settings = pd.DataFrame.from_dict(rows, orient="index").rename_axis("setting")
     findings = [*_movements(settings), *_favoured_discount(fits)]
     if not settings["converged"].all():
@@ -140,7 +140,7 @@ def _compare(fits: dict[str, Refit], notes: list[str]) -> Sensitivity:
     return Sensitivity(settings, pd.concat(tables, names=["setting"]), findings + notes)
 
 
-def _row(base: Refit, other: Refit) -> dict[str, float]:
+def _row(base: Refit, other: Refit, reward_sd: np.ndarray) -> dict[str, float]:
     row: dict[str, float] = {"discount": other.discount}
     if other.evidence is not None:
         row["log_evidence"] = other.evidence
@@ -149,7 +149,7 @@ def _row(base: Refit, other: Refit) -> dict[str, float]:
     if len(before := base.coefficients):
         change = (other.coefficients["mean"] - before["mean"]).to_numpy()
         row["coefficient_shift"] = _shifts(change, before["sd"].to_numpy()).max()
-    shifts = _shifts(other.reward.mean - base.reward.mean, base.reward.sd)
+    shifts = _shifts(other.reward - base.reward, reward_sd)
     return row | {"reward_shift": np.sqrt(np.mean(shifts**2)), "converged": other.converged}
 
 

@@ -144,16 +144,19 @@ class MarginalFinder:
         if name == "coefficients":
             spreads = [np.sum(part.coefficient_root**2, axis=1) for part in parts]
             return [part.coefficients for part in parts], spreads
-        means = [
-            (model := part.model_in(self.model)).restored(
+        further = 0 if mixture.correction is None else mixture.correction_of_reward[1]
+        return self.means(name), [getattr(each, name) + further for each in self._variances(name)]
+
+    def means(self, name: str) -> list[np.ndarray]:
+        """Each component's, of a "reward" or "potential" that is a mixture of Gaussians."""
+        mixture = self.approximation
+        shift = 0 if mixture.correction is None else mixture.correction_of_reward[0]
+        return [
+            shift
+            + (model := part.model_in(self.model)).restored(
                 name,
                 part.reward if name == "reward" else model.process.basis @ part.coordinates,
                 part.coefficients,
             )
-            for part in parts
+            for part in mixture.components
         ]
-        spreads = [getattr(each, name) for each in self._variances(name)]
-        if mixture.correction is None:
-            return means, spreads
-        shift, further = mixture.correction_of_reward
-        return [each + shift for each in means], [each + further for each in spreads]
