@@ -1,0 +1,1 @@
+"""The methods of `Posterior`, a file for each job."""
