@@ -206,7 +206,7 @@ class LayeredFit(Fit):
 
     def _expansion(self, states: StateList) -> ExpandedDraws | None:
         """Where the coefficients are all that is drawn, and a quadratic in them is enough."""
-        if (latent := self.latent).has_noise:
+        if (latent := self.latent).has_noise or self.model.sharpness:
             return None
         central = latent.solve(self.centre, states.keys)
 

@@ -220,7 +220,7 @@ class DecisionMethods:
         >>> import bayes_irl as birl
         >>> world = birl.datasets.gridworld(size=3)
         >>> posterior = birl.fit(world.demos, world.mdp, world.features, draws=100)
-        >>> list(posterior.value(np.full((9, 5), 0.2)).summary().index)
+        >>> list(posterior.value([[0.2] * 5] * 9).summary().index)
         ['reward only', 'with entropy']
         """
         return deciding.evaluated(self._fit, policy, None, initial, draws, compared=False)
@@ -240,7 +240,7 @@ class DecisionMethods:
         >>> import bayes_irl as birl
         >>> world = birl.datasets.gridworld(size=3)
         >>> posterior = birl.fit(world.demos, world.mdp, world.features, draws=100)
-        >>> aimless = posterior.compare_policies(np.full((9, 5), 0.2))
+        >>> aimless = posterior.compare_policies([[0.2] * 5] * 9)
         >>> float(aimless.summary().loc["reward only", "prob_positive"])
         0.0
         """
