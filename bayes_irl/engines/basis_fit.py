@@ -47,6 +47,8 @@ WATCHED_STRIDE = 10
 PIECE_VALUES = 4_000_000
 # Fewer choices of an action barely bound how costly it is.
 FEW_CHOICES = 10
+# A rough mean policy reads about so many draws times states, from at least so many draws.
+ROUGH_VALUES, ROUGH_DRAWS = 400_000, 12
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -170,14 +172,24 @@ class BasisFit(Fit):
         ]
 
     def scan_policies(self, states: StateList, visit: Callable[[np.ndarray], None]) -> Marginals:
-        kept = thin(self.settings.n_draws, FEW_DRAWS)
-        policy = np.concatenate([each[..., kept] for each in self._in_pieces("policy", states)])
+        few = self.result.take(thin(self.settings.n_draws, FEW_DRAWS))
+        policy = np.concatenate(list(self._policies(few, states)))
         for batch in np.array_split(policy, 1 + policy.size // PIECE_VALUES, axis=2):
             visit(batch)
         return Marginals.of_draws(policy, findings.band_levels(0.9))
 
     def mean_policy(self, states: StateList, rough: bool = False) -> np.ndarray:
-        return np.vstack([each.mean(axis=2) for each in self._in_pieces("policy", states)])
+        result, count = self.result, max(ROUGH_VALUES // len(states.keys), ROUGH_DRAWS)
+        if rough and count < self.settings.n_draws:
+            # Many states mean a long log, whose few draws serve once they have the mean of all.
+            few = result.take(thin(self.settings.n_draws, count))
+            chances = {name: np.full(count, each.mean()) for name, each in result.chances.items()}
+            result = replace(few, q=few.q - few.q.mean(axis=0) + self._mean_q, chances=chances)
+        return np.vstack([each.mean(axis=2) for each in self._policies(result, states)])
+
+    def _policies(self, drawn: ContinuousDraws, states: StateList) -> Iterator[np.ndarray]:
+        settings = self._closed_form_settings(len(drawn.q))
+        return replace(self, result=drawn, settings=settings)._in_pieces("policy", states)
 
     def floor(self, states: StateList) -> np.ndarray:
         return np.vstack([each.std(axis=2) for each in self._in_pieces("floor", states)])

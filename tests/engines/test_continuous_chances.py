@@ -44,6 +44,11 @@ def test_the_gradient_and_information_under_lapses_match_finite_differences():
     fisher = np.einsum("ina,jna,na,n->ij", slopes, slopes, chances(q), counts)
     np.testing.assert_allclose(found.information, fisher, atol=1e-6)
 
+    likelihood, deviations = BasisLikelihood(design, 0.2), rng.normal(size=(5, 12)) / 100
+    around = [likelihood.expand(q + each).gradient for each in (*deviations, *-deviations)]
+    gain = np.mean(around, axis=0) - found.gradient
+    np.testing.assert_allclose(likelihood.skew_gradient(q, deviations), gain, atol=1e-5)
+
 
 def test_the_posterior_of_a_lapse_rate_and_a_slope_matches_quadrature():
     rng = np.random.default_rng(0)

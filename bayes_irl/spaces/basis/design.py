@@ -229,7 +229,11 @@ def evaluate(
 ) -> np.ndarray:
     """Functions (J, p) at states (n, d) that have `features` (n, A, K), as (n, A, J)."""
     count = 0 if features is None else features.shape[2]
-    by_action = vectors[:, count:].reshape(len(vectors), -1, basis.size).transpose(1, 2, 0)
-    blocks = np.split(states, range(BLOCK_ROWS, len(states), BLOCK_ROWS))
-    values = np.concatenate([(basis(block) @ by_action).transpose(1, 0, 2) for block in blocks])
-    return values if features is None else values + features @ vectors[:, :count].T
+    by_action = vectors[:, count:].reshape(len(vectors), -1, basis.size).transpose(2, 1, 0)
+    flat, values = by_action.reshape(basis.size, -1), np.empty((len(states), *by_action.shape[1:]))
+    for start in range(0, len(states), BLOCK_ROWS):
+        part = values[rows := slice(start, start + BLOCK_ROWS)]
+        np.matmul(basis(states[rows]), flat, out=part.reshape(len(part), -1))
+        if features is not None and count:
+            part += np.tensordot(features[rows], vectors[:, :count], (2, 1))
+    return values

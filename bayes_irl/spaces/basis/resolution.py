@@ -89,9 +89,13 @@ class TruncationError:
 
     def values(self, function: str, basis: Basis, states: np.ndarray) -> np.ndarray:
         """The draws (n, A, J) at states (n, d)."""
-        phases = (basis.scaled(states) @ self.frequencies.T)[:, None]
-        waves = self.amplitudes[0] * np.cos(phases) + self.amplitudes[1] * np.sin(phases)
-        waves *= np.sqrt(basis.nearness(states) @ self.variances[function])[:, :, None]
+        # A random ripple needs few digits, and in single precision a sine is ten times as quick.
+        phases = (basis.scaled(states) @ self.frequencies.T).astype(np.float32)[:, None]
+        amplitudes = self.amplitudes.astype(np.float32)
+        waves = amplitudes[0] * np.cos(phases)
+        waves += amplitudes[1] * np.sin(phases)
+        sds = np.sqrt(basis.nearness(states) @ self.variances[function])
+        waves *= sds.astype(np.float32)[:, :, None]
         return waves[:, :1] + waves[:, 1:]
 
 

@@ -10,7 +10,8 @@ from bayes_irl.engines.closed_form.basis.least_squares import LeastSquares, Shap
 from bayes_irl.engines.closed_form.basis.mixture import Sample, draw_floor
 from bayes_irl.engines.closed_form.basis.mode import Peak, blind_directions
 from bayes_irl.engines.closed_form.basis.model import weight_function
-from bayes_irl.engines.closed_form.basis.policy import SoftmaxPolicy, floored_log_policy
+from bayes_irl.engines.closed_form.basis.policy import SoftmaxPolicy, floored_logits
+from bayes_irl.linalg.softmax import softmax
 from bayes_irl.model.likelihoods import behaviour
 from bayes_irl.model.model import Model
 from bayes_irl.spaces.basis.columns import Basis
@@ -85,22 +86,22 @@ class ContinuousDraws:
         function = "q" if name in ("potential", "policy", "advantage") else name
         vectors = getattr(self, function)
         values = evaluate(self.basis, vectors, states, features)
-        unknown = np.zeros(values.shape)
-        if (gaps := self.basis.gap(states)).any():
-            unknown += gaps[:, None, None] * self._slopes(vectors[:, features.shape[2] :]).T
+        kept = values[:, self.anchor].copy() if self.anchor is not None else None
+        if len(outside := np.flatnonzero(gaps := self.basis.gap(states))):
+            slopes = self._slopes(vectors[:, features.shape[2] :])
+            values[outside] += gaps[outside, None, None] * slopes.T
         if self.truncation is not None and function in self.truncation.variances:
-            unknown += self.truncation.values(function, self.basis, states)
+            values += self.truncation.values(function, self.basis, states)
         if name == "reward" and self.anchor is not None:
-            unknown[:, self.anchor] = 0
-        values += unknown
+            values[:, self.anchor] = kept
         if name == "potential":
             return logsumexp(values, axis=1)
         if name == "advantage":
             return values - np.logaddexp.reduce(values, axis=1, keepdims=True)
         if name != "policy":
             return values
-        meant = np.exp(floored_log_policy(values))
-        return behaviour(meant, np.ones(values.shape[:2], bool), self.lapse)
+        available = np.ones(values.shape[:2], bool)
+        return behaviour(softmax(floored_logits(values), available)[0], available, self.lapse)
 
     def _slopes(self, vectors: np.ndarray) -> np.ndarray:
         """(J, A) how fast each draw of a function on the basis strays outside the logged region."""

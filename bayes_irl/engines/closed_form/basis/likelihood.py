@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 
 from bayes_irl.linalg import softmax
+from bayes_irl.linalg.floats import TINY
 from bayes_irl.model.likelihoods import Multinomial, behaviour
 from bayes_irl.spaces.basis.design import Design
 from bayes_irl.spaces.basis.grams import RowBlock
@@ -100,10 +101,19 @@ class BasisLikelihood:
 
     def skew_gradient(self, q: np.ndarray, deviations: np.ndarray) -> np.ndarray:
         """What the gradient gains, to second order, when averaged over q + deviations (J, p)."""
-        total, placed = 0.0, _NUDGE * self.design.places @ deviations.T
+        placed, rest = self.design.places @ deviations.T, self.design.n_actions - 1
+        total, contrasts = 0.0, np.hstack(list(placed[1:] - placed[0])) / np.sqrt(len(deviations))
         for block, choices, log_policy in self._blocks(q):
-            moves, available = block.columns @ placed, np.ones(log_policy.shape, bool)
-            logits = log_policy[..., None] + np.dstack([moves, -moves]).swapaxes(0, 1)
+            # Only the covariance of a row's logits matters, and A - 1 moves can have the same.
+            drawn = (block.columns @ contrasts).reshape(len(log_policy), rest, -1)
+            covariance = drawn @ drawn.mT
+            covariance[:, range(rest), range(rest)] *= 1 + 1e-10  # it may be singular
+            moves = np.linalg.cholesky(covariance + TINY * np.eye(rest)) * _NUDGE * np.sqrt(rest)
+            moves, available = (
+                np.pad(moves, [(0, 0), (1, 0), (0, 0)]),
+                np.ones(log_policy.shape, bool),
+            )
+            logits = log_policy[..., None] + np.dstack([moves, -moves])
             batched = choices._replace(counts=choices.counts[..., None])
             around = batched.score(softmax.softmax(logits, available)[0]).mean(axis=2)
             total = total + block.columns.T @ (around - choices.score(np.exp(log_policy)))

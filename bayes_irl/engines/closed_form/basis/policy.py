@@ -88,6 +88,10 @@ def find_logits(likelihood: BasisLikelihood, start: Start | None, rng: np.random
 
 
 def floored_log_policy(logits: np.ndarray, floor: float = FLOOR) -> np.ndarray:
+    return log_softmax(floored_logits(logits, floor), axis=1)
+
+
+def floored_logits(logits: np.ndarray, floor: float = FLOOR) -> np.ndarray:
     """Centre logits (n, A, ...) and clamp them, so that no probability is under `floor`.
 
     They are centred on the largest. Centred on their mean, one hopeless action would push all the
@@ -95,4 +99,4 @@ def floored_log_policy(logits: np.ndarray, floor: float = FLOOR) -> np.ndarray:
     """
     with np.errstate(divide="ignore"):
         span = np.log((1 - floor) / (logits.shape[1] - 1)) - np.log(floor)
-    return log_softmax(np.maximum(logits - logits.max(axis=1, keepdims=True), -span), axis=1)
+    return np.maximum(centred := logits - logits.max(axis=1, keepdims=True), -span, out=centred)
