@@ -1,7 +1,7 @@
 """A space as results read it: at a list of states, along a line, over a plane, and by region."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Protocol, Self
 
@@ -168,6 +168,10 @@ class Survey(ABC):
     def at_rewards(self, given: States | Labels | None = None) -> StateList:
         """As `at`, for a table of rewards, which need not repeat those that layers share."""
         return self.at(given)
+
+    def places(self) -> tuple[StateList, Callable[[StateList], pd.Index]]:
+        """A state for each that has a residual of its own, and what names some of those."""
+        return self.at_rewards(), self.names
 
     def observed(self, state: object, step: int) -> StateList:
         """One state as an environment shows it, some steps into an episode. It must be quick."""

@@ -8,6 +8,8 @@ from scipy.optimize import minimize
 from scipy.special import logsumexp
 
 import bayes_irl as birl
+from bayes_irl.results.checks import Checks
+from bayes_irl.results.report.estimates import residual
 from bayes_irl.spaces.horizon import survey
 from tests.laplace import laplace_widths
 
@@ -157,3 +159,12 @@ def test_types_are_found_and_averaged_over(tmp_path):
     answer = posterior.counterfactual(CHORE.replace(horizon=3)).summary("policy")
     truth = np.mean([policy_of(each, CHORE.replace(horizon=3)) for each in kinds], axis=0)
     assert (np.abs(answer["mean"] - truth.ravel()) <= 3 * answer["sd"]).all()
+
+
+def test_the_report_lists_each_residual_once_and_not_at_each_step():
+    world = birl.datasets.gridworld(size=3, terrains=2, episodes=1, action_residual=1.0)
+    mdp = world.mdp.replace(horizon=4)
+    demos = mdp.simulate(mdp.solve(world.reward).policy, 200)
+    fit = birl.fit(demos, mdp, world.features, people=None, lapse=0, draws=50)._fit
+    table = residual(fit, Checks(fit)).tables[-1].frame
+    assert len(table) == 5 and table.index.is_unique and table.index.isin(mdp.states).all()

@@ -125,7 +125,9 @@ def test_a_fit_to_choices_alone_can_rank():
 @pytest.mark.slow
 def test_the_report_says_what_comparisons_add(alone, tmp_path):
     alone[1].report(tmp_path / "report.html")
-    assert "Choices leave 5 directions" in (tmp_path / "report.html").read_text()
+    text = (tmp_path / "report.html").read_text()
+    assert "Choices leave 5 directions" in text and "held-out comparisons" in text
+    assert f"5 states and {alone[1].mdp.n_actions} actions" in text
 
 
 def test_nearly_certain_verdicts_are_warned_of():

@@ -8,6 +8,7 @@ import pandas as pd
 
 from bayes_irl.data.display import counted
 from bayes_irl.data.wording import joined, number
+from bayes_irl.engines.fit import Fit
 from bayes_irl.errors import InputError
 from bayes_irl.results import scores
 from bayes_irl.results.check_findings import Check
@@ -36,7 +37,7 @@ def checks_section(checks: Checks, large: bool) -> Section:
     # A state that is seen once has no frequencies left when its choice is held out.
     rival = checks.fit.survey.words.mle if checks.states_recur else None
     try:
-        section = _held_out(*_cross_validated(checks, folds, large), rival)
+        section = _held_out(checks.fit, *_cross_validated(checks, folds, large), rival)
     except InputError as error:
         section = _in_sample(checks, str(error), rival)
     return _with_checks(section, checks.all)
@@ -82,9 +83,11 @@ def _with_checks(section: Section, found: list[Check]) -> Section:
     return replace(section, tables=[*section.tables, table], warnings=flagged)
 
 
-def _held_out(held: HeldOut, split: str, notes: list[str], rival: str | None) -> Section:
+def _held_out(fit: Fit, held: HeldOut, split: str, notes: list[str], rival: str | None) -> Section:
     """`split` says how the log was divided, and `rival` names the MLE policy if it is shown."""
-    table, units = _named_scores(held, rival), held.unit
+    table, units = _named_scores(held, rival), str(held.unit)
+    if "sharpness" in fit.rows and units != "people":
+        units = "comparisons" if fit.face.demos is None else f"{units} and comparisons"
     differences = table[["difference", "difference_se"]]
     (gap, error), (guess_gap, guess_error) = differences.iloc[[1, -1]].to_numpy()
     verb = "better than" if gap < 0 else "worse than"

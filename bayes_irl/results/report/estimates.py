@@ -110,10 +110,10 @@ def residual(fit: Fit, checks: Checks) -> Section:
     tables, figures = [Table(shown, "The standard deviation of each term of the residual.")], []
     is_smooth = fit.model.smooth is not None and "smooth" not in fit.left_out
     if is_smooth or (check is not None and not check.passed):
-        tables.append(_largest(fit, states))
+        tables.append(_largest(fit))
         figures = [_residual_map(fit)] if survey.has_plane else []
     return Section(
-        RESIDUAL_TITLE, [" ".join(sentences).strip(), *verdict], figures, tables, findings
+        RESIDUAL_TITLE, [" ".join(filter(None, sentences)), *verdict], figures, tables, findings
     )
 
 
@@ -130,7 +130,8 @@ def _figures(fit: Fit, name: str, caption: str) -> list[Figure]:
     if any(survey.is_outside(survey.line(view).states).any() for view in views):
         caption += " Shading marks states outside the logged region, where a band is only a guess."
     if len(chosen) < count:
-        caption += f" These are the {len(chosen)} most chosen of the {count:,} actions."
+        which = len(chosen) if fit.demos is None else f"the {len(chosen)} most chosen"
+        caption += f" These are {which} of the {count:,} actions."
     actions = fit.space.actions[chosen]
     panels = [panel for view in views for panel in bands.band_panels(fit, name, view, actions)]
     if not survey.has_plane:
@@ -159,14 +160,13 @@ def _unexplained(fit: Fit, states: StateList) -> np.ndarray:
     return (fit.band("reward", states=states).mean - _explained(fit, states)) * states.available
 
 
-def _largest(fit: Fit, states: StateList) -> Table:
+def _largest(fit: Fit) -> Table:
+    states, names = fit.survey.places()
     left = _unexplained(fit, states)
     rows = np.argsort(-np.abs(left).max(axis=1), kind="stable")
     rows = rows[states.live[rows]][:FEW_ROWS]
     actions = np.abs(left[rows]).argmax(axis=1)
-    frame = pd.DataFrame(
-        index=fit.survey.names(states.take(rows)).rename(noun := fit.survey.words.place)
-    )
+    frame = pd.DataFrame(index=names(states.take(rows)).rename(noun := fit.survey.words.place))
     frame[fit.survey.words.action] = [
         label(fit.survey.action_label(states, *each)) for each in zip(rows, actions, strict=True)
     ]

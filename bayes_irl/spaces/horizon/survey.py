@@ -1,6 +1,6 @@
 """A problem with a deadline as results read it. A key is that of a situation in a `Lattice`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import cast
@@ -45,6 +45,10 @@ class HorizonSurvey(Survey):
         if given is None:
             return self.sample().states
         return self._listed(self._find(cast(Labels, given)))
+
+    def places(self) -> tuple[StateList, Callable[[StateList], pd.Index]]:
+        """Each state at the first step, with the choices of all the steps."""
+        return self._pooled.at(), self._pooled.names
 
     def observed(self, state: object, step: int) -> StateList:
         keys, available, _ = self._pooled.observed(state, step)

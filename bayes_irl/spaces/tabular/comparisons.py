@@ -215,6 +215,9 @@ class ComparedSolved(Solved):
 
 @dataclass(frozen=True, eq=False)
 class ComparedSurvey(TaskSurvey):
+    words = TaskSurvey.words._replace(
+        region="state or pair of segments", mle="each state's or pair's own frequencies"
+    )
     space: ComparedSpace
 
     def facts(self) -> dict[str, str]:
@@ -229,3 +232,6 @@ class ComparedSurvey(TaskSurvey):
 
     def size(self) -> str:
         return counted(self.space.problem.n_states, "state")
+
+    def scope(self) -> str:
+        return f"{self.size()} and {counted(self.space.problem.n_actions, 'action')}"
