@@ -45,3 +45,14 @@ def season(schedule, items, games, spread=1.0, advantage=0.0, seed=0):
     winner, loser = np.where(won, [home, away], [away, home])
     table = pd.DataFrame({"home": home, "away": away, "winner": winner, "loser": loser})
     return table, pd.Series(strengths)[np.union1d(home, away)]
+
+
+def centred_draws(posterior):
+    """(draws, items) each strength less the mean of all. The base must be the first item."""
+    drawn = posterior.draws.posterior["coefficients"][0]
+    drawn = np.pad(drawn.drop_sel(feature="advantage", errors="ignore"), [(0, 0), (1, 0)])
+    return drawn - drawn.mean(axis=1, keepdims=True)
+
+
+def covered(lower, upper, truth):
+    return float(np.mean((lower < np.asarray(truth)) & (np.asarray(truth) < upper)))
