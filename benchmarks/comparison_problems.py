@@ -33,13 +33,28 @@ def ladder(rng, items, games):
     return first, (first + rng.integers(1, 11, games)) % items
 
 
-SCHEDULES = {"random": random_pairs, "leagues": leagues, "heavy": heavy_tails, "ladder": ladder}
+def matched(rng, items, games):
+    """Rivals lie within a fifth of the true ranking, which the prior does not allow for."""
+    first, gap = rng.integers(items, size=games), rng.integers(1, items // 5, games)
+    gap *= rng.choice([-1, 1], games)
+    return first, np.where((first + gap < 0) | (first + gap >= items), first - gap, first + gap)
+
+
+SCHEDULES = {
+    "matched": matched,
+    "random": random_pairs,
+    "leagues": leagues,
+    "heavy": heavy_tails,
+    "ladder": ladder,
+}
 
 
 def season(schedule, items, games, spread=1.0, advantage=0.0, seed=0):
     """A table of `home`, `away`, `winner` and `loser`, and the strengths of the items in it."""
     rng = np.random.default_rng(seed)
     strengths = spread * rng.standard_normal(items)
+    if schedule == "matched":
+        strengths.sort()
     home, away = SCHEDULES[schedule](rng, items, games)
     won = rng.random(games) < expit(strengths[home] - strengths[away] + advantage)
     winner, loser = np.where(won, [home, away], [away, home])

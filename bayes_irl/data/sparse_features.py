@@ -11,7 +11,8 @@ from bayes_irl.data.limits import check_size
 
 REMEDY = (
     "NUTS, a `coefficient_prior`, a residual, `terms`, lapses, people who differ and "
-    "counterfactuals all do. Leave those out, use fewer items, or explain the items by `features`."
+    "counterfactuals all do. Leave those out (`people=None` takes all judges to be alike), use "
+    "fewer items, or explain the items by `features`."
 )
 
 

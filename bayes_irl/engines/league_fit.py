@@ -18,6 +18,7 @@ from bayes_irl.engines.batching import position_batches
 from bayes_irl.engines.closed_form.league import pairing_noise
 from bayes_irl.engines.closed_form.league.approximate import fit_league
 from bayes_irl.engines.closed_form.league.league import League
+from bayes_irl.engines.closed_form.league.matchmaking import rivals_are_alike
 from bayes_irl.engines.closed_form.league.mixture import Ratings
 from bayes_irl.engines.closed_form.league.propagation import log_likelihood
 from bayes_irl.engines.closed_form.league.win_graph import WinGraph
@@ -32,7 +33,7 @@ from bayes_irl.engines.tabular_fit import TabularFit
 from bayes_irl.linalg.floats import TINY
 from bayes_irl.linalg.quantiles import Marginals
 from bayes_irl.linalg.sparse_gaussian import Sums
-from bayes_irl.linalg.threads import in_parallel
+from bayes_irl.linalg.threads import in_parallel, one_blas_thread
 from bayes_irl.memory import require_memory
 from bayes_irl.model.model import Model
 from bayes_irl.progress import progress_bar
@@ -74,7 +75,7 @@ class LeagueFit(Fit):
         league = League(model)
         size = PER_PAIRING * league.space.n_states + PER_ITEM * len(league.is_item)
         require_memory(size, "This fit", "Use fewer games.")
-        with progress_bar("Fitting", None, "rounds", settings.progress) as bar:
+        with progress_bar("Fitting", None, "rounds", settings.progress) as bar, one_blas_thread():
             ratings = fit_league(league, settings.seed, bar.update)
             # Every use of a fit reads these, and a saved one then shows without a solve.
             moments = {"coefficients": ratings.moments(league.coefficients)}
@@ -229,8 +230,17 @@ class LeagueFit(Fit):
         return ~(found.unidentified | found.unbounded_below | found.unbounded_above | is_weak)
 
     def trouble(self) -> list[str]:
-        sentence = "The closed form did not converge, so its means and bands may be wrong."
-        return [] if self.converged else [sentence]
+        found = []
+        if rivals_are_alike(self.ratings):
+            found.append(
+                "Items mostly meet rivals of like strength. If only this table's own results "
+                "paired them, as in a Swiss tournament, that does no harm. If divisions or earlier "
+                "ratings did, the strengths are drawn too close together and their bands are far "
+                "too narrow. Add the earlier games, or explain the items by `features`."
+            )
+        if not self.converged:
+            found.append("The closed form did not converge, so its means and bands may be wrong.")
+        return found
 
     def leverages(self) -> np.ndarray:
         """Without the prior they would add up to the rank, so they are scaled until they do."""

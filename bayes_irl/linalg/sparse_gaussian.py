@@ -136,7 +136,8 @@ class IterativeGaussian(SparseGaussian):
             (len(self._own), count)
         )
         # The slowest direction is a group of values that only their own precisions hold in place.
-        # A residual there is magnified by the inverse of their share, which few have below this.
+        # A residual there is magnified by the inverse of their share of the diagonal. The very
+        # least share is passed over, since it may be that of a lone value in every sum.
         slowest = np.quantile(self._own * self.conditional, 1 / len(self._own), method="higher")
         return self._iterate(rhs, DRAW_ERROR * slowest).solution
 

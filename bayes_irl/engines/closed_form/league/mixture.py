@@ -27,7 +27,7 @@ from bayes_irl.linalg.sparse_gaussian import (
 )
 from bayes_irl.linalg.threads import in_parallel
 
-# Up to this many unknowns, the variances are exact. Each node's inverse then takes 100 MB.
+# Up to this many unknowns, the variances are exact. A node's factor and inverse then take 100 MB.
 MOST_EXACT = 2_500
 # Over all the nodes. An sd that they had to find alone would be off by 4%.
 PROBES = 256
@@ -68,7 +68,7 @@ class Ratings:
     def moments(self, sums: Sums) -> np.ndarray:
         """(3, nodes, rows) the mean, the variance and the third moment of each of the `sums`."""
         cubes = sums.matrix.power(3)
-        variances = np.array([each.variances(sums) for each in self.gaussians])
+        variances = np.array([*in_parallel(lambda each: each.variances(sums), self.gaussians)])
         if self._lacking is not None:
             variances += sums.mean_squares(self._sandwich_probes)
         means = [sums.matrix @ node.mean for node in self.nodes]
