@@ -3,7 +3,7 @@
 One round of a fit changes most weights by a few percent, and summing every row again would be most
 of its work. So a weight that is near its last exact value is rounded to a few levels, and only the
 rows that change level are summed. The rounding is stochastic, and so has no bias. A row's levels
-are as fine as its leverage asks, so the error in any direction is about 1% at most.
+are as fine as its leverage asks, so the error in any direction is about 1%.
 """
 
 from collections.abc import Callable, Iterable
@@ -92,7 +92,6 @@ def weighted_gram(
     columns: np.ndarray, weights: np.ndarray, view: Callable[[np.ndarray], np.ndarray] = np.asarray
 ) -> np.ndarray:
     """Of the `view` of the `columns`, which is only taken of the rows that have weight."""
-
     gram = np.zeros((view(columns[:0]).shape[1],) * 2)
     for rows, sign in ((np.flatnonzero(weights > 0), 1.0), (np.flatnonzero(weights < 0), -1.0)):
         for start in range(0, len(rows), _CACHED_ROWS):

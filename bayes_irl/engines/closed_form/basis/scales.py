@@ -22,7 +22,7 @@ _NEGLIGIBLE = 5.0  # in log weight
 _KEPT = 0.05
 # The settings that draws come from, and the most work on choosing them: points times rows cubed.
 _DRAWN_SETTINGS, _MOST_WORK = 128, 4e9
-_ROUNDING_VARIANCE = 1 / 12
+_ROUNDING_VARIANCE = 1 / 12  # of a number that is rounded to a whole one
 # In one round. Each about halves the proposal's width, and a long log's posterior needs four.
 _MOST_MOVES = 4
 # The weights stand while so many settings all gain the same evidence, to within so many nats.

@@ -40,9 +40,8 @@ def choose_basis(
     if callable(kind):
         shape = np.shape(values := row_by_row(kind, sample, "basis"))
         checked(values, sample, "basis", [(len(sample), shape[1] if len(shape) > 1 else 1)])
-        return Selection(
-            Design(choices, radial_basis(choices.states, 1).with_extra(kind, sample), tick=tick)
-        )
+        basis = radial_basis(choices.states, 1).with_extra(kind, sample)
+        return Selection(Design(choices, basis, tick=tick))
     # A little more than the rate at which a twice differentiable policy can be resolved.
     total = choices.counts.sum()
     size = min(16 + 2.2 * total ** (dimension / (4 + dimension)), 4 + total / 10, _MOST_KNOTS)
