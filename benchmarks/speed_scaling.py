@@ -17,7 +17,9 @@ from scenarios import scattered_moves
 
 import bayes_irl as birl
 
-CASES = ("grid-1024", "grid-10000", "random-10000", "grid-22500", "grid-100000")
+CASES = ("grid-1024", "grid-10000", "random-10000", "grid-22500", "grid-100000", "grid-1000000")
+# Version 0.2.0 needs 43 kB a state.
+MOST_STATES_BESIDE = 200_000
 
 
 def problem(family, states):
@@ -75,7 +77,9 @@ if __name__ == "__main__":
     print("|", " | ".join(headings), "|\n" + "| --- " * len(headings) + "|", flush=True)
     for case in options.cases:
         states, steps, fit, whole, peak, worst = in_a_process(case)
-        ratio = f"{in_a_process(case, options.beside)[3] / whole:.1f}" if options.beside else ""
+        ratio = ""
+        if options.beside and states <= MOST_STATES_BESIDE:
+            ratio = f"{in_a_process(case, options.beside)[3] / whole:.1f}"
         sizes = f"{case.partition('-')[0]} | {states:,.0f} | {steps:,.0f}"
         print(
             f"| {sizes} | {fit:.2f} | {whole:.2f} | {peak:.2f} | {worst:.1f} | {ratio} |",

@@ -141,7 +141,7 @@ def _check_room(model: TabularModel, settings: Settings) -> None:
             f"There are {features:,} features, past the limit of {MOST_FEATURES:,}. Use fewer: the "
             "residual already gives each state and each pair a term of its own."
         )
-    require_memory(pairs * (400 + 13 * features), "This fit", "Use fewer states or `features`.")
+    require_memory(pairs * (200 + 13 * features), "This fit", "Use fewer states or `features`.")
     require_memory(4 * settings.draws * (features + 4), "This fit", "Lower `draws`.")
     if settings.method != "nuts":
         return
