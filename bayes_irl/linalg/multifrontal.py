@@ -4,6 +4,7 @@ SuperLU works a column and a right-hand side at a time, and on a large grid take
 long. The libraries that work in dense blocks are under the GPL, or have no wheels.
 """
 
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from bayes_irl.errors import SolveError
-from bayes_irl.linalg.fronts import Batch, Fronts
+from bayes_irl.linalg.fronts import Batch, Depth, Fronts
 from bayes_irl.linalg.threads import in_parallel
 
 # More right-hand sides than this gain little from sharing a pass, and are shared among threads.
@@ -37,13 +38,15 @@ class FrontalSystem:
     def __init__(self, values: np.ndarray, fronts: Fronts, is_symmetric: bool) -> None:
         """`values` are the matrix's, at each entry of the fronts' pattern."""
         self._fronts, self._blocks = fronts, []
-        sizes = [each.size for each in fronts.depths]
-        entries = np.zeros(sizes[0])
-        for depth, size in zip(fronts.depths, [*sizes[1:], 0], strict=True):
+        buffers = _buffers(fronts.depths)
+        entries = next(buffers)
+        entries.fill(0)
+        for depth in fronts.depths:
             entries[depth.places] += values[depth.own]
             entries[depth.padding] = 1
             eliminate = partial(_eliminate, entries, is_symmetric)
-            entries, blocks = np.zeros(size), []
+            entries, blocks = next(buffers, np.zeros(0)), []
+            entries.fill(0)
             for block, places, remainder in in_parallel(eliminate, depth.batches):
                 np.add.at(entries, places, remainder)
                 blocks.append(block)
@@ -80,8 +83,10 @@ class FrontalSystem:
         """The inverse's entries on the matrix's own pattern, by Takahashi's equations."""
         pattern, above = self._fronts.pattern, np.zeros(0)
         values = np.empty(pattern.nnz)
-        for depth, blocks in zip(self._fronts.depths[::-1], self._blocks[::-1], strict=True):
-            entries = np.empty(depth.size)
+        depths = self._fronts.depths[::-1]
+        for depth, blocks, entries in zip(
+            depths, self._blocks[::-1], _buffers(depths), strict=True
+        ):
             invert = partial(_invert, above, entries)
             list(in_parallel(invert, list(zip(depth.batches, blocks, strict=True))))
             values[depth.own], above = entries[depth.places], entries
@@ -90,6 +95,12 @@ class FrontalSystem:
     def log_determinant(self) -> float:
         inverses = (block.inverse for blocks in self._blocks for block in blocks)
         return -float(sum(np.linalg.slogdet(each)[1].sum() for each in inverses))
+
+
+def _buffers(depths: list[Depth]) -> Iterator[np.ndarray]:
+    """Room for each depth's fronts, which lasts until the next but one. Fresh pages cost more."""
+    both = np.empty((2, max(each.size for each in depths)))
+    return (both[index % 2, : each.size] for index, each in enumerate(depths))
 
 
 def _eliminate(

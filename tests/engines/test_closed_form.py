@@ -11,7 +11,7 @@ from scipy import optimize, stats
 from scipy.special import log_expit
 
 import bayes_irl as birl
-from bayes_irl.engines.closed_form.tabular import variances
+from bayes_irl.engines.closed_form.tabular import marginals, variances
 from bayes_irl.linalg import solvers, threads
 from bayes_irl.linalg.multifrontal import FrontalSystem
 from bayes_irl.spaces.tabular import process
@@ -186,3 +186,21 @@ def test_fronts_threads_and_selected_inversion_change_no_variance(discount, monk
     assert isinstance(linear.system, FrontalSystem)
     for found, by_unit_solves in zip(variances.variances(linear, 0, None), expected, strict=True):
         np.testing.assert_allclose(found, by_unit_solves, rtol=1e-7)
+
+
+@pytest.mark.slow
+def test_one_factorisation_gives_a_large_maps_bands(monkeypatch):
+    world = birl.datasets.gridworld(
+        92, episodes=2500, steps=100, state_residual=0.3, action_residual=0.3, seed=5
+    )
+    posterior = birl.fit(world.demos, world.mdp, world.features)
+    finder, levels = posterior._fit._finder, np.array([0.05, 0.95])
+    assert finder._typical_component() is not None
+    table, truth = posterior.summary("reward"), world.reward.ravel()
+    assert ((table["lower"] < truth) & (truth < table["upper"])).mean() == pytest.approx(
+        0.9, abs=0.015
+    )
+    monkeypatch.setattr(marginals, "CLOSE_SCALES", 0)
+    each = marginals.MarginalFinder(finder.result).find(["reward"], levels)["reward"]
+    ends = each.quantiles.reshape(2, -1).T
+    assert (table[["lower", "upper"]] - ends).abs().div(table["sd"], axis=0).max(axis=None) < 0.02

@@ -7,12 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from bayes_irl.engines.closed_form.tabular.linearised import linearise
-from bayes_irl.engines.closed_form.tabular.mixture import Mixture
+from bayes_irl.engines.closed_form.tabular.mixture import Component, Mixture
 from bayes_irl.engines.closed_form.tabular.model import MOST_EXACT_STATES, Draws
 from bayes_irl.engines.closed_form.tabular.variances import Variances, variances
 from bayes_irl.engines.nuts.samples import Result
 from bayes_irl.engines.projection import Projection
 from bayes_irl.linalg.quantiles import Marginals, StreamingMarginals, mixture_marginals
+from bayes_irl.linalg.solvers import covariance_root
 from bayes_irl.memory import require_memory
 from bayes_irl.model.likelihoods import behaviour
 from bayes_irl.model.terms.random_effects import StepCost
@@ -22,6 +23,8 @@ BAND_DRAWS = 50_000
 BAND_VALUES = 20_000_000
 # Most of a reward's variance is exact, so one probe for this many draws places a band as well.
 DRAWS_A_PROBE = 8
+# Variances at scales this close to each other mix to those at their root mean square.
+CLOSE_SCALES = 0.05
 
 
 class MarginalFinder:
@@ -116,11 +119,31 @@ class MarginalFinder:
         if probes not in self._found:
             rng, parts = np.random.default_rng([mixture.seed, 4]), mixture.components
             fewest = 50 if probes == mixture.n_draws else 16
-            self._found[probes] = [
-                variances(part.linearised(self.model), max(int(probes * weight), fewest), rng)
-                for part, weight in zip(parts, mixture.weights.ravel(), strict=True)
-            ]
+            if (typical := self._typical_component()) is not None:
+                found = [variances(typical.linearised(self.model), max(probes, fewest), rng)] * len(
+                    parts
+                )
+            else:
+                found = [
+                    variances(part.linearised(self.model), max(int(probes * weight), fewest), rng)
+                    for part, weight in zip(parts, mixture.weights.ravel(), strict=True)
+                ]
+            self._found[probes] = found
         return self._found[probes]
+
+    def _typical_component(self) -> Component | None:
+        """One whose variances can stand for all, where each costs a large factorisation."""
+        mixture, parts = self.approximation, self.approximation.components
+        if self.model.process.n_states <= MOST_EXACT_STATES or not mixture.consistent:
+            return None
+        scales = np.sqrt(mixture.average([each.scales**2 for each in parts]))
+        is_close = all(np.allclose(each.scales, scales, rtol=CLOSE_SCALES) for each in parts)
+        others = {(each.lapse, each.discount) for each in parts}
+        if len(parts) < 2 or not is_close or len(others) > 1 or self.model.priors.spreads:
+            return None
+        roots = [each.coefficient_root @ each.coefficient_root.T for each in parts]
+        root = covariance_root(mixture.average(roots))
+        return mixture.heaviest._replace(scales=scales, coefficient_root=root)
 
     def _without_a_pass(self, name: str, levels: np.ndarray) -> Marginals | None:
         result = self.result
