@@ -28,7 +28,7 @@ REACH, PRIOR_REACH = 6.0, 10.0
 SECOND_ORDER = 0.5
 
 
-class Variances(NamedTuple):
+class SpreadPosterior(NamedTuple):
     """Each axis's posterior, as a `mass` at `values` (levels, axes)."""
 
     values: np.ndarray
@@ -38,8 +38,8 @@ class Variances(NamedTuple):
     def moment(self, power: int) -> np.ndarray:
         return np.sum(self.mass * self.values**power, axis=0)
 
-    def take(self, axes: np.ndarray) -> "Variances":
-        return Variances(*(each[..., axes] for each in self))
+    def take(self, axes: np.ndarray) -> "SpreadPosterior":
+        return SpreadPosterior(*(each[..., axes] for each in self))
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """(axes, count) at even quantiles, each axis in an order of its own."""
@@ -122,7 +122,7 @@ class Screen:
         excess -= scores * (weights @ (excess * scores)) / (weights @ scores**2 + NO_INFORMATION)
         return slope / precision, np.sqrt(np.maximum(weights @ excess**2, precision)) / precision
 
-    def _posterior(self, scales: np.ndarray) -> Variances:
+    def _posterior(self, scales: np.ndarray) -> SpreadPosterior:
         """Of those variances, under half t priors on their roots."""
         estimate, error = self._estimate
         reach = np.minimum(np.sqrt(np.maximum(estimate, 0) + REACH * error), PRIOR_REACH * scales)
@@ -131,7 +131,7 @@ class Screen:
         log_mass += (
             np.log(2 * reach / len(LEVELS)) + spreads**2 * (estimate - spreads**2 / 2) / error**2
         )
-        return Variances(spreads**2, softmax(log_mass, axis=0), logsumexp(log_mass, axis=0))
+        return SpreadPosterior(spreads**2, softmax(log_mass, axis=0), logsumexp(log_mass, axis=0))
 
     @cached_property
     def _variances(self) -> np.ndarray:
@@ -139,7 +139,7 @@ class Screen:
         return self._posterior(np.ones(self._axes.shape[1])).moment(1)[: len(self.widths)]
 
     @cached_property
-    def _usual_posterior(self) -> Variances:
+    def _usual_posterior(self) -> SpreadPosterior:
         """Under a prior of usual spreads. The patterns of signs share one feature's odds."""
         count, patterns = len(self.widths), self._axes.shape[1] - len(self.widths)
         scales = np.append(self._usual, np.full(patterns, np.linalg.norm(self._usual)))
@@ -156,7 +156,7 @@ class Screen:
         return float(expit(-max(either)))
 
     @cached_property
-    def _likely(self) -> Variances:
+    def _likely(self) -> SpreadPosterior:
         """Under a prior by which a spread is as likely as not to be 0, and otherwise a usual one.
 
         The model's own is wide, so as to follow the data. By it, a spread that the data cannot see
@@ -166,7 +166,7 @@ class Screen:
         # A log that cannot tell a spread of one unit from none is taken to have none.
         chances = expit(log_factors) * (self._precision > 1)
         values, mass = np.vstack([0 * chances, values]), np.vstack([1 - chances, chances * mass])
-        return Variances(values, mass, log_factors).take(self._tried)
+        return SpreadPosterior(values, mass, log_factors).take(self._tried)
 
     @cached_property
     def _tried(self) -> np.ndarray:
