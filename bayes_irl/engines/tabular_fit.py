@@ -404,6 +404,7 @@ class TabularFit(Fit):
         """What gives a quantity's draws without solving each, if they are needed at all."""
         arrays = self._arrays
         is_decided = arrays.features_only and arrays.known_log_policy is None
+        is_decided = is_decided and self._mixture.consistent
         if name not in ("reward", "policy", "potential") or not is_decided or self._is_exact(name):
             return None
         if name == "reward" or not (self.model.discount or arrays.process.discount):
@@ -414,7 +415,7 @@ class TabularFit(Fit):
     @cached_property
     def _quadratic(self) -> ExpandedDraws | None:
         arrays, process, near = self._arrays, self._arrays.process, self._mixture.heaviest
-        if self.model.discount or self.statistics or not self._mixture.consistent:
+        if self.model.discount or self.statistics:
             return None
         system = process.policy_system(near.policy)
 
