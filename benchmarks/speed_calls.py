@@ -2,8 +2,9 @@
 
 uv run python benchmarks/speed_calls.py [--beside CHECKOUT] [--calls WORD ...] [PROBLEM ...]
 
-`--beside` names a checkout of another version. What that one lacks is left blank. A problem is
-chosen by its name, with or without the size, and a call by any part of its code.
+`--beside` names a checkout of another version. What that one lacks is left blank. Version 0.2.0
+reads files only under `uv run --with chardet --with clevercsv`. A problem is chosen by its name,
+with or without the size, and a call by any part of its code.
 
 Each call runs in a fork of the process that made the fit, so it finds nothing cached by another.
 Only the commands pay for imports. Memory is the peak of that fork, with its inputs and the fit.
@@ -94,7 +95,6 @@ GRID = [
     'birl.StateSpace(mdp, {"rests": birl.Count("stay", most=5)})',
     "bayes-irl init log.csv --out draft.toml",
     "bayes-irl fit model.toml",
-    "bayes-irl fit model.toml --save fit.nc --report report.html",
 ]
 PRIOR = "Predictive(birl.numpyro_model, num_samples=100)(jax.random.key(0), demos, mdp, features)"
 JAX = "import jax; from numpyro.infer import Predictive; jax.config.update('jax_enable_x64', True)"
@@ -103,6 +103,7 @@ SMALL_GRID = [
     f"{JAX}; {PRIOR}",
     f"{JAX}; drawn = {PRIOR}; birl.from_numpyro(drawn, demos, mdp, features)",
     'nuts = birl.fit(demos, mdp, features, method="nuts", draws=20, chains=1); nuts.plot_engines()',
+    "bayes-irl fit model.toml --save fit.nc --report report.html",
     "bayes-irl --help",
     "bayes-irl --version",
 ]
@@ -129,15 +130,15 @@ PROBLEMS = {
     "choices-1000": ("choices(1000)", FIT_CHOICES, [*CHOICES, REPORT]),
     "choices-100000": ("choices(100_000)", FIT_CHOICES, CHOICES),
     "panel-2000": ("choices(2000, 10)", FIT_PANEL, [*PEOPLE, *FORECASTS, REPORT]),
-    "panel-20000": ("choices(20_000, 20)", FIT_PANEL, [*PEOPLE, *FORECASTS]),
+    "panel-20000": ("choices(20_000, 20)", FIT_PANEL, [*PEOPLE, ".predict()"]),
     "people-100": ("walkers(8, 100, 1)", FIT, [*PEOPLE, REPORT]),
     "people-3000": ("walkers(24, 100, 30)", FIT, PEOPLE),
     "games-20": ("games(20, 600)", "birl.fit_comparisons(table)", [*GAMES, REPORT]),
     "games-120": ("games(120, 5000)", "birl.fit_comparisons(table)", GAMES),
     "routes-120": ("town(6, 400, 10)", FIT_ROUTES, [*ROUTES, REPORT]),
-    "routes-1520": ("town(20, 4000, 40)", FIT_ROUTES, ROUTES),
+    "routes-960": ("town(16, 3000, 30)", FIT_ROUTES, ROUTES),
     "deadline-36": ("deadline(6, 10, 300)", FIT, [*READS, REPORT]),
-    "deadline-400": ("deadline(20, 30, 3000)", FIT, READS),
+    "deadline-256": ("deadline(16, 25, 2500)", FIT, READS),
     "tasks-77": ("tasks(4, 40)", FIT_TASKS, [*TASKS, REPORT]),
     "tasks-869": ("tasks(16, 400)", FIT_TASKS, TASKS),
     "verdicts-300": ("verdicts(5, 60, 300)", FIT_VERDICTS, [*VERDICTS, REPORT]),
@@ -195,10 +196,8 @@ def measure(problem, calls):
 def in_a_process(problem, calls, checkout=None):
     """The figures of each call. Another `checkout` is expected to fail at some, and so is quiet."""
     here = Path(__file__).resolve()
-    settings = {
-        "PYTHONPATH": str(Path(checkout or here.parents[1]).resolve()),
-        "MPLBACKEND": "Agg",
-    }
+    paths = [str(Path(checkout or here.parents[1]).resolve()), os.environ.get("PYTHONPATH", "")]
+    settings = {"PYTHONPATH": os.pathsep.join(paths), "MPLBACKEND": "Agg"}
     with tempfile.TemporaryDirectory() as folder:
         run = subprocess.run(
             [sys.executable, here, "--alone", problem, "--calls", *calls],

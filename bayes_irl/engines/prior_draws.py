@@ -14,6 +14,9 @@ from bayes_irl.model.model import Model
 if TYPE_CHECKING:
     from bayes_irl.model.numpyro_terms import TermInputs
 
+# The draws are made once, and optimising their code would take seconds longer than it saves.
+UNOPTIMISED = {"xla_backend_optimization_level": 0}
+
 
 def draw_terms(
     model: Model, terms: TermInputs, count: int, seed: int
@@ -32,7 +35,8 @@ def draw_terms(
 
     with jax.enable_x64(True):
         priors, keys = chance_priors(model), jax.random.split(jax.random.key(seed), count)
-        drawn, chances = jax.device_get(jax.jit(jax.vmap(draw, out_axes=-1))(keys))
+        compiled = jax.jit(jax.vmap(draw, out_axes=-1), compiler_options=UNOPTIMISED)
+        drawn, chances = jax.device_get(compiled(keys))
     if model.lapse is not None:
         chances.setdefault("lapse", np.full(count, model.lapse.fixed))
     coefficients, scales, reward = (each / model.temperature for each in drawn)
