@@ -160,6 +160,7 @@ class SparseSolver:
     def __init__(self, hubs: np.ndarray, is_symmetric: bool) -> None:
         self._hubs, self._is_symmetric = hubs, is_symmetric
         self._layout: Band | Fronts | Ordering | None = None
+        self._for_inverses: Fronts | None = None
 
     def factorise(self, matrix: sparse.sparray) -> System:
         matrix = matrix.tocsr()
@@ -176,20 +177,37 @@ class SparseSolver:
         return FrontalSystem(values, layout, self._is_symmetric)
 
     def _lay_out(self, matrix: sparse.csr_array) -> Band | Fronts | Ordering:
-        pattern, size = _pattern(matrix), len(self._hubs)
-        pattern = sparse.csr_array(pattern + pattern.T + sparse.eye_array(size, dtype=bool))
+        pattern, size = _symmetric_pattern(matrix), len(self._hubs)
         if (
             not self._hubs.any()
             and (band := Band.of(pattern)).width * size <= WIDEST_BAND * pattern.nnz
         ):
             return band
-        if pattern.nnz >= FEWEST_FRONTAL_ENTRIES:
-            pattern.sort_indices()
-            tree = dissect(pattern, self._hubs)
-            widest = np.bincount(tree.node)[1:].max()
-            if NARROWEST_SEPARATOR <= widest <= WIDEST_SEPARATOR * np.sqrt(size):
-                return Fronts(pattern, tree)
-        return Ordering(self._hubs)
+        is_large = pattern.nnz >= FEWEST_FRONTAL_ENTRIES
+        return is_large and self._fronts(pattern, NARROWEST_SEPARATOR) or Ordering(self._hubs)
+
+    def _fronts(self, pattern: sparse.csr_array, narrowest: int) -> Fronts | None:
+        tree = dissect(pattern, self._hubs)
+        widest = np.bincount(tree.node)[1:].max()
+        suits = narrowest <= widest <= WIDEST_SEPARATOR * np.sqrt(len(self._hubs))
+        return Fronts(pattern, tree) if suits else None
+
+    def selected_inverse(self, matrix: sparse.csr_array) -> sparse.csr_array | None:
+        """At least where the matrix has an entry. None if its separators are too wide."""
+        fronts = self._for_inverses
+        if fronts is None or (values := fronts.values(matrix)) is None:
+            if (fronts := self._fronts(_symmetric_pattern(matrix), 0)) is None:
+                return None
+            self._for_inverses = fronts
+            return self.selected_inverse(matrix)
+        return FrontalSystem(values, fronts, self._is_symmetric).selected_inverse()
+
+
+def _symmetric_pattern(matrix: sparse.csr_array) -> sparse.csr_array:
+    pattern = _pattern(matrix)
+    pattern = sparse.csr_array(pattern + pattern.T + sparse.eye_array(matrix.shape[0], dtype=bool))
+    pattern.sort_indices()
+    return pattern
 
 
 def _pattern(matrix: sparse.csr_array) -> sparse.csr_array:

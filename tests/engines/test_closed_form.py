@@ -176,7 +176,9 @@ def test_fronts_threads_and_selected_inversion_change_no_variance(discount, monk
     world = birl.datasets.gridworld(12, discount=discount, episodes=400, state_residual=0.3)
     residual = birl.Residual(state=0.3, action=0.1, smooth=0.2)
     mixture = birl.fit(world.demos, world.mdp, world.features, residual=residual)._fit.result
-    expected = variances.variances(mixture.heaviest.linearised(mixture.model), 0, None)
+    expected = variances.variances(mixture.heaviest.linearised(mixture.model), 0, None, False)
+    beside_a_band = variances.variances(mixture.heaviest.linearised(mixture.model), 0, None)
+    np.testing.assert_allclose(beside_a_band.reward, expected.reward, rtol=1e-7)
 
     for name in ("WIDEST_BAND", "FEWEST_FRONTAL_ENTRIES", "NARROWEST_SEPARATOR"):
         monkeypatch.setattr(solvers, name, 0)

@@ -117,8 +117,7 @@ class Process:
         """BᵀWB + precision, for symmetric `weights` W and a `precision` (S, S)."""
         prior = precision + self._terminal_identity
         if self.stencil is not None:
-            gram = self.stencil.gram(weights @ self.stencil.blocks)
-            return self._normal_solver.factorise(gram + prior)
+            return self._normal_solver.factorise(self.stencil.normal_matrix(weights, prior))
         none = sparse.csr_array((0, self.n_states))
         lefts, rights = (
             sparse.vstack([none, *(self.averager(x[side]) @ self.shaping for x in weights.factors)])
@@ -143,6 +142,15 @@ class Process:
         if self.method == "dense":
             return DenseSystem(matrix.toarray())
         return self._normal_solver.factorise(matrix)
+
+    def normal_inverse(
+        self, weights: Blocks, precision: sparse.csr_array
+    ) -> sparse.csr_array | None:
+        """That system's inverse on the stencil's pattern, where that is cheap."""
+        if self.stencil is None:
+            return None
+        matrix = self.stencil.normal_matrix(weights, precision + self._terminal_identity)
+        return self._normal_solver.selected_inverse(matrix)
 
     @cached_property
     def stencil(self) -> Stencil | None:

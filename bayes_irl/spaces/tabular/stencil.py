@@ -5,11 +5,14 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
+from bayes_irl.linalg.blocks import Blocks
 from bayes_irl.linalg.threads import by_rows
 
 # A state's squared block may have this many entries for each of its own in the operator. Past that,
 # sparse products are as quick, and need less memory.
 MOST_GROWTH = 8
+# Its square does not underflow, which would be slow.
+NEXT_TO_NOTHING = 1e-100
 
 
 class Stencil(NamedTuple):
@@ -45,11 +48,17 @@ class Stencil(NamedTuple):
         blocks *= (np.arange(width) < counts)[:, None]
         return cls(blocks, pattern, read(pattern, columns))
 
-    def gram(self, weighted: np.ndarray) -> sparse.csr_array:
-        """BᵀWB, from the blocks (S, A, m) of WB."""
-        (own,) = by_rows(lambda rows: [self.blocks[rows].mT @ weighted[rows]], self.places)
+    def normal_matrix(self, weights: Blocks, prior: sparse.csr_array) -> sparse.csr_array:
+        """BᵀWB + prior, with an entry wherever the pattern has one."""
+
+        def some(rows: slice) -> list[np.ndarray]:
+            return [self.blocks[rows].mT @ weights.times(self.blocks[rows], rows)]
+
+        (own,) = by_rows(some, self.places)
         values = np.bincount(self.places.ravel(), own.ravel(), self.pattern.nnz)
-        return sparse.csr_array((values, self.pattern.indices, self.pattern.indptr))
+        # A sum of sparse matrices would drop an entry of 0.
+        values[values == 0] = NEXT_TO_NOTHING
+        return sparse.csr_array((values, self.pattern.indices, self.pattern.indptr)) + prior
 
     def variances(self, blocks: np.ndarray, covariance: sparse.csr_array) -> np.ndarray:
         """(S, A) of the `blocks` times coordinates, whose `covariance` is known on the pattern."""

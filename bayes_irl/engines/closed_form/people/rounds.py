@@ -26,6 +26,7 @@ from bayes_irl.engines.closed_form.people.surface import Surface, logit_table
 from bayes_irl.errors import EndlessError, SolveError
 from bayes_irl.linalg.floats import TINY
 from bayes_irl.linalg.softmax import log_softmax
+from bayes_irl.memory import require_memory
 from bayes_irl.model.terms.people import PersonEffects
 
 MOST_ROUNDS, MOST_HALVINGS = 6, 12
@@ -37,6 +38,8 @@ SETTLED, RESIDUAL_SETTLED = 1.0, 2.0
 MOST_OWN = 30
 # The exact solves behind a surface, for one moving coefficient and for each one more.
 ANCHORS, MORE_ANCHORS = 14, 10
+# Of their logits, and of the slopes in each direction, that a round holds at its peak.
+COPIES = 8
 # The anchors lie this many times as far out as the people, and in the first round further still.
 REACH, FIRST_REACH = 1.4, 1.8
 # Of the distance between types: how far the anchors lie around each, so as to fix the slopes there.
@@ -105,6 +108,9 @@ def fit_population(
 ) -> Round:
     """`covariates` (N, Z) are standardised."""
     varying = screen.varying if effects.varying is None else effects.varying
+    anchors = 0 if screen.pooled.is_linear else ANCHORS + MORE_ANCHORS * len(varying)
+    size = screen.pooled.available.size * COPIES * (anchors + 3 * len(varying))
+    require_memory(size, "Fitting people who differ", "Name fewer in `People(varying=...)`.")
     if effects.correlated is None and screen.repeats(varying):
         # Opposite spreads of any size would cancel, and the search would wander along them.
         effects = replace(effects, correlated=False)

@@ -26,6 +26,10 @@ LEVELS = np.linspace(0, 1, 401)[1::2, None]
 REACH, PRIOR_REACH = 6.0, 10.0
 # Of a spread's effect on the fit: the largest share that may be of second order in its variance.
 SECOND_ORDER = 0.5
+# Past this many pairs, the exact solves behind a fit of each person take many gigabytes.
+MOST_PAIRS = 1_000_000
+# In a coefficient's sds: an effect that even all the axes together could not make felt.
+UNFELT = 0.03
 
 
 class SpreadPosterior(NamedTuple):
@@ -226,9 +230,10 @@ class Screen:
 
     @property
     def is_slight(self) -> bool:
-        """Whether the log shows no spread, and allows only those that act to first order."""
+        """Whether all likely spreads act to first order, and no one need be fitted to show them."""
         likely, pooled = self._likely, self.pooled
-        if self._is_plain or likely.log_factors.max() > PLAIN_EVIDENCE:
+        is_shown = self._is_plain or likely.log_factors.max() > PLAIN_EVIDENCE
+        if is_shown and pooled.available.size <= MOST_PAIRS:
             return False
         # A variance acts through a person's whole log, and through each choice's own log odds.
         by_choice = np.tensordot(pooled.expected, np.square(self._slopes**2), 2)
@@ -239,12 +244,23 @@ class Screen:
         """From `count` pooled draws to the mean person's, with the spreads integrated out."""
         pooled, offsets = self.pooled, self.offsets(self._tried)
         bias = self._bias(offsets)
-        coefficients = np.hstack([-bias, self._sampling])
+        sds, likely = np.sqrt(np.diag(pooled.covariance))[:, None], self._likely
+        biases, varies = (
+            np.flatnonzero(
+                (np.abs(effect) * np.sqrt(likely.moment(power)) > UNFELT * sds).any(axis=0)
+            )
+            for effect, power in ((bias, 2), (self._sampling, 1))
+        )
+        bias, offsets = bias[:, biases], offsets[..., biases]
+        coefficients = np.hstack([-bias, self._sampling[:, varies]])
         rewards = pooled.columns @ coefficients
-        if pooled.has_residual:
-            left = offsets - np.tensordot(pooled.slopes, bias, 1)
-            rewards[:, : bias.shape[1]] -= pooled.absorb(left)
-        variances = self._likely.draw(count, rng)
-        weights = np.vstack([variances, np.sqrt(variances) * rng.standard_normal(variances.shape)])
-        means = np.append(self._likely.moment(1), np.zeros(len(variances)))
-        return Correction.of(pooled, coefficients, rewards, weights, means)
+        if pooled.has_residual and len(biases):
+            rewards[:, : len(biases)] -= pooled.absorb(
+                offsets - np.tensordot(pooled.slopes, bias, 1)
+            )
+        variances = likely.draw(count, rng)
+        errors = np.sqrt(variances[varies]) * rng.standard_normal((len(varies), count))
+        means = np.append(likely.moment(1)[biases], np.zeros(len(varies)))
+        return Correction.of(
+            pooled, coefficients, rewards, np.vstack([variances[biases], errors]), means
+        )

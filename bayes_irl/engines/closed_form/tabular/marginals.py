@@ -104,7 +104,7 @@ class MarginalFinder:
         scales, policy = np.sqrt(mixture.scales.moment(2)), mixture.heaviest.policy
         known = linearise(self.model, policy, scales, np.zeros(policy.shape), known=True)
         rng = np.random.default_rng([mixture.seed, 5])
-        return np.sqrt(variances(known, max(self._probes(4), 100), rng).reward)
+        return np.sqrt(variances(known, max(self._probes(4), 100), rng, mixture.consistent).reward)
 
     def _probes(self, draws_a_probe: int) -> int:
         """For a reward's variance. Formats 1 and 2 took one for each `draws_a_probe` draws."""
@@ -125,7 +125,12 @@ class MarginalFinder:
                 )
             else:
                 found = [
-                    variances(part.linearised(self.model), max(int(probes * weight), fewest), rng)
+                    variances(
+                        part.linearised(self.model),
+                        max(int(probes * weight), fewest),
+                        rng,
+                        mixture.consistent,
+                    )
                     for part, weight in zip(parts, mixture.weights.ravel(), strict=True)
                 ]
             self._found[probes] = found

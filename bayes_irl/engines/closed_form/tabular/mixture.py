@@ -137,7 +137,7 @@ class Mixture:
             correction.rewards.reshape(*model.counts.shape, -1) * model.process.loading[..., None]
         )
         columns = model.restored("reward", columns, correction.coefficients)
-        spread = np.tensordot(columns, np.cov(correction.weights), 1)
+        spread = np.tensordot(columns, np.atleast_2d(np.cov(correction.weights)), 1)
         return columns @ correction.weights.mean(axis=1), np.einsum("sak,sak->sa", spread, columns)
 
     @cached_property

@@ -5,6 +5,7 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from bayes_irl.engines.closed_form.tabular.linearised import (
     DRAW_TOLERANCE,
@@ -22,8 +23,13 @@ class Variances(NamedTuple):
     potential: np.ndarray  # (S,)
 
 
-def variances(linear: Linearised, draws: int, rng: np.random.Generator) -> Variances:
-    """Exact, except in some large problems, where `draws` estimate what the potential adds."""
+def variances(
+    linear: Linearised, draws: int, rng: np.random.Generator, inverts: bool = True
+) -> Variances:
+    """Exact, except in some large problems, where `draws` estimate what the potential adds.
+
+    Unless it `inverts`, that is so in all large ones, as formats 1 and 2 had it.
+    """
     model, process = linear.model, linear.process
     moved, root = linear.per_coefficient, linear.coefficient_root
     reward = linear.residual(moved.dual, reported=True)
@@ -34,7 +40,7 @@ def variances(linear: Linearised, draws: int, rng: np.random.Generator) -> Varia
     )
     if isinstance(linear, WithResidual):
         reward += _variance_given_potential(linear)
-        for part in chain(_of_smooth_term(linear), _of_potential(linear, draws, rng)):
+        for part in chain(_of_smooth_term(linear), _of_potential(linear, draws, rng, inverts)):
             reward += part.reward
             potential += part.potential
     return Variances(np.maximum(reward, 0), np.maximum(potential, 0) * process.live)
@@ -51,11 +57,10 @@ def _of_smooth_term(linear: WithResidual) -> Iterator[Variances]:
 
 
 def _of_potential(
-    linear: WithResidual, draws: int, rng: np.random.Generator
+    linear: WithResidual, draws: int, rng: np.random.Generator, inverts: bool
 ) -> Iterator[Variances]:
     process, basis = linear.process, linear.process.basis
-    if process.stencil is not None and isinstance(linear.system, FrontalSystem):
-        covariance = linear.system.selected_inverse()
+    if inverts and process.stencil and (covariance := _selected_inverse(linear)) is not None:
         blocks = _reward_per_offset(linear, process.stencil.blocks)
         potential = process.potential_variances(covariance)
         yield Variances(process.stencil.variances(blocks, covariance), potential)
@@ -65,6 +70,12 @@ def _of_potential(
         second = first if right is left else _reward_per_offset(linear, process.shape(right))
         potential = np.einsum("sd,sd->s", basis @ left, basis @ right)
         yield Variances(np.einsum("sad,sad->sa", first, second), potential)
+
+
+def _selected_inverse(linear: WithResidual) -> sparse.csr_array | None:
+    if isinstance(linear.system, FrontalSystem):
+        return linear.system.selected_inverse()
+    return linear.process.normal_inverse(linear.weigh, linear.model.potential_precision)
 
 
 def _variance_given_potential(linear: WithResidual) -> np.ndarray:
