@@ -102,12 +102,14 @@ def test_the_default_warns_if_the_search_breaks_down(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayes_irl.FitWarning")
-def test_the_mean_does_not_run_along_a_ridge():
+@pytest.mark.parametrize("seed", [0, 3])
+def test_the_mean_does_not_run_along_a_ridge(seed):
     """20 episodes of an optimal taxi driver who slips. A step and a wrong move both cost."""
     import acting_agents as agents
 
     rng, env = np.random.default_rng([3, 16]), agents.make("Taxi-v4")
     rule, mdp, features, _ = agents.problem("Taxi-v4", rng)
     demos = agents.logged(env, agents.slipping(rule, 6, rng), rng)
-    costs = birl.fit(demos, mdp, features, draws=100).summary().loc[["pays -1", "pays -10"], "mean"]
+    table = birl.fit(demos, mdp, features, draws=100, seed=seed).summary()
+    costs = table.loc[["pays -1", "pays -10"], "mean"]
     assert costs.between(-40, -1).all()

@@ -127,6 +127,7 @@ def fit_population(
     unsettled = last.unsettled(screen.pooled.coefficients)
     if effects.types != 1 and not screen.pooled.is_linear:
         unsettled = np.inf  # the first anchors knew nothing of the types
+    sound = last
     for _ in range(MOST_ROUNDS - 1):
         if not rounds.widen(last) and unsettled < 1:
             break
@@ -136,6 +137,11 @@ def fit_population(
             unsettled = np.inf
             break
         unsettled = last.unsettled(before)
+        if last.estimate.converged or not sound.estimate.converged:
+            sound = last
+    if sound is not last:
+        # An earlier round is biased, but unlike a failed search it cannot be far out.
+        last, unsettled = sound, np.inf
     converged = last.estimate.converged and unsettled < 2
     return replace(last, estimate=last.estimate._replace(converged=bool(converged)))
 
