@@ -175,7 +175,7 @@ class Forecaster:
                 expected(large),
             )
 
-        return in_parallel(piece, list(self._runs(offers, known)))
+        return in_parallel(piece, list(self._runs(offers, known)), primes=True)
 
     def _runs(self, offers: Offers, known: np.ndarray) -> Iterator[OccasionRun]:
         """A known person's occasions go together, so that their draws are made only once."""

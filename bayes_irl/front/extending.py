@@ -26,6 +26,7 @@ from bayes_irl.front.posterior import Posterior
 from bayes_irl.model.chances import Chance, GivenLapse, read_lapse
 from bayes_irl.model.likelihoods import Choices
 from bayes_irl.model.model import FINGERPRINT, Model, ModelTask
+from bayes_irl.model.priors import GaussianPrior
 from bayes_irl.model.terms.noise import Residual
 from bayes_irl.model.terms.random_effects import RandomEffects
 from bayes_irl.spaces.basis.space import ContinuousMDP
@@ -138,7 +139,8 @@ def from_numpyro(
     """
     task = ModelTask(mdp, Choices(demos))
     model = _model(task, features, residual, lapse, discount_prior, terms, None, potential_prior)
-    own = replace(model.coefficients.prior, description="from your own model")
+    default = model.coefficients.prior
+    own = GaussianPrior(default.mean, default.root, "from your own model")
     first = replace(model.coefficients, prior=own, is_gaussian=False)
     model = replace(model, terms=(first, *model.terms[1:]))
     chains = _chains(draws, prefix, _recorded(model) | {FINGERPRINT: (len(SHARED),)})

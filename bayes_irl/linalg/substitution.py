@@ -15,7 +15,7 @@ from bayes_irl.linalg.solvers import TIGHT, Ordering, SparseSystem, find_hubs
 # With fewer entries on the right than this for each height, Python's overhead outweighs the gain.
 FEWEST_ENTRIES = 1_000
 
-type Blocks = list[tuple[slice, sparse.csr_array]]
+type Heights = list[tuple[slice, sparse.csr_array]]
 
 
 class Schedule:
@@ -28,7 +28,7 @@ class Schedule:
         self.by_height = np.argsort(heights, kind="stable")
         self.bounds = np.append(0, np.cumsum(np.bincount(heights)))
         # The factors, cut into heights, of only the latest system: they are as large again.
-        self.latest: tuple[object, dict[bool, list[Blocks]]] = None, {}
+        self.latest: tuple[object, dict[bool, list[Heights]]] = None, {}
 
 
 def _heights(lower: sparse.csr_array) -> np.ndarray:
@@ -78,7 +78,7 @@ class WideSystem(SparseSystem):
             solution[rows] -= block @ solution
         return solution[np.argsort(order)]
 
-    def _triangles(self, transpose: bool) -> list[Blocks]:
+    def _triangles(self, transpose: bool) -> list[Heights]:
         """The strict triangles of L D U, the lower first, each cut into its heights."""
         by_height, bounds = self._schedule.by_height, self._schedule.bounds
         lower, upper = sparse.csc_array(self._factors.L), sparse.csc_array(self._factors.U)

@@ -5,11 +5,12 @@ There are as many threads as BLAS has, so `OMP_NUM_THREADS` limits both. No resu
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
+from itertools import islice
 from threading import Lock
 
 import numpy as np
@@ -57,9 +58,12 @@ def one_blas_thread() -> Iterator[None]:
 
 
 def in_parallel[Item, Result](
-    work: Callable[[Item], Result], items: Iterable[Item]
+    work: Callable[[Item], Result], items: Iterable[Item], *, primes: bool = False
 ) -> Iterator[Result]:
-    """`map`, which works only a few items ahead. Within `work` it is plain `map`."""
+    """`map`, which works only a few items ahead. Within `work` it is plain `map`.
+
+    If the first item `primes` caches that the others share, it is done alone, in this thread.
+    """
     count = thread_count()
     if count == 1 or _is_worker.get() or (isinstance(items, list) and len(items) < 2):
         yield from map(work, items)
@@ -70,14 +74,21 @@ def in_parallel[Item, Result](
         return work(item)
 
     pending: deque[Future[Result]] = deque()
-    with one_blas_thread(), ThreadPoolExecutor(count) as pool:
-        for item in items:
-            # The context carries NumPy's error state.
-            pending.append(pool.submit(copy_context().run, run, item))
-            if len(pending) > count:
+    rest = iter(items)
+    try:
+        yield from map(work, islice(rest, int(primes)))
+        with one_blas_thread(), ThreadPoolExecutor(count) as pool:
+            for item in rest:
+                # The context carries NumPy's error state.
+                pending.append(pool.submit(copy_context().run, run, item))
+                if len(pending) > count:
+                    yield pending.popleft().result()
+            while pending:
                 yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    finally:
+        # After an error, its traceback would keep their own threads and limit alive.
+        if isinstance(rest, Generator):
+            rest.close()
 
 
 def by_rows(

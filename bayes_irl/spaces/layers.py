@@ -98,9 +98,9 @@ class Solved(ABC):
 
         batches = list(self.layers.batches(inner.shape[1]))
         if told.sum() * inner.shape[1] > MOST_HELD_SLOPES:
-            return np.hstack(list(in_parallel(pulled, batches)))
+            return np.hstack(list(in_parallel(pulled, batches, primes=True)))
         rows = np.empty((told.sum(), inner.shape[1]))
-        for batch, part in zip(batches, in_parallel(weighed, batches), strict=True):
+        for batch, part in zip(batches, in_parallel(weighed, batches, primes=True), strict=True):
             rows[:, batch] = part
         return rows.T @ rows
 

@@ -34,7 +34,7 @@ def _from_2(old: Tree) -> Tree:
 
 
 def _from_3(old: Tree) -> Tree:
-    """Format 4 only added kinds of record."""
+    """Format 4 only added kinds of record, and lets NUTS leave out its log policies."""
     return old
 
 

@@ -153,6 +153,16 @@ def test_any_draws_of_the_sites_keep_their_reward(space):
         birl.from_numpyro(drawn, demos, mdp.replace(discount=0.1), features)
 
 
+def test_draws_of_a_model_with_categories_come_back():
+    world = birl.datasets.gridworld(3, episodes=5)
+    problem = world.demos, world.mdp, birl.indicator_features(world.terrain)
+    with jax.enable_x64(True):
+        sample = Predictive(birl.numpyro_model, num_samples=20)
+        drawn = jax.device_get(sample(jax.random.key(0), *problem, residual=None))
+    means = birl.from_numpyro(drawn, *problem, residual=None).summary()["mean"]
+    np.testing.assert_allclose(means, drawn["coefficients"].mean(axis=0), rtol=1e-6)
+
+
 def test_draws_of_another_model_are_refused(logit):
     demos, mdp, features = logit
     with jax.enable_x64(True):

@@ -30,7 +30,7 @@ class Stencil(NamedTuple):
         reach.sum_duplicates()
         reach = sparse.csr_array(reach + sparse.eye_array(size, dtype=bool))
         counts = np.diff(reach.indptr)[:, None]
-        width = counts.max()
+        width = int(counts.max())
         if size * width**2 > MOST_GROWTH * shaping.nnz:
             return None
         # A state with fewer repeats its last, with entries of 0.

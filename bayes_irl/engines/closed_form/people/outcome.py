@@ -50,7 +50,7 @@ def with_people[Kind: Pooled](
         return Outcome(pooled, None, pooled_correction(pooled, settings))
     is_plain_sample = not (is_sampled or np.ptp(pooled.panel.sampling))
     if effects.is_optional and is_plain_sample and screen.is_slight:
-        rng = np.random.default_rng([settings.seed, 37])
+        rng = np.random.default_rng([settings.seed, 57])
         return Outcome(pooled, None, screen.first_order(settings.n_draws, rng))
 
     weights, given = pooled.panel.weights, effects.covariates

@@ -268,11 +268,12 @@ class Mixture:
             rng = np.random.default_rng([self.seed, 3, index])
             unchosen = self._unchosen(component, linear)
             corrections = self.correction and self._corrections(linear)
-            # The threads share the solves behind this, and the noise keeps to one stream.
-            _ = linear.per_coefficient
+            # The noise keeps to one stream, however many threads there are.
             tasks = ((x, _noise(linear, len(x), rng)) for x in in_batches(self.model, positions))
             draw = partial(self._draw, component, linear, unchosen, corrections, rng)
-            yield from (map if self._is_resampled else in_parallel)(draw, tasks)
+            yield from (
+                map(draw, tasks) if self._is_resampled else in_parallel(draw, tasks, primes=True)
+            )
 
     def _unchosen(self, component: Component, linear: Linearised) -> Unchosen | None:
         if not wide_open(linear.model, component.dynamics_variance).any():
