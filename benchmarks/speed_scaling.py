@@ -17,7 +17,15 @@ from scenarios import scattered_moves
 
 import bayes_irl as birl
 
-CASES = ("grid-1024", "grid-10000", "random-10000", "grid-22500", "grid-100000", "grid-1000000")
+CASES = (
+    "grid-1024",
+    "grid-10000",
+    "random-10000",
+    "grid-22500",
+    "grid-100000",
+    "grid-100489",
+    "grid-1000000",
+)
 # Version 0.2.0 needs 43 kB a state.
 MOST_STATES_BESIDE = 200_000
 

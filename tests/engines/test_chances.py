@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpyro import distributions
+from numpyro.distributions import Beta
 from scipy import stats
 from scipy.special import softmax
 
 import bayes_irl as birl
+from bayes_irl.engines.closed_form.tabular import approximate, marginals, widening
 from bayes_irl.results.report.chances import chances
 from benchmarks.improvement_calibration import fitted
 from benchmarks.real_scenarios import RealScenario, simulate
@@ -225,3 +227,17 @@ def test_bad_priors_are_refused(given, message):
     world = birl.datasets.gridworld(size=3)
     with pytest.raises(birl.InputError, match=message):
         birl.fit(world.demos, world.mdp, world.features, **given)
+
+
+@pytest.mark.slow
+def test_slight_lapses_may_borrow_their_averages(monkeypatch):
+    world = birl.datasets.gridworld(40, episodes=600, steps=80, state_residual=0.2, seed=3)
+    problem = world.demos, world.mdp, world.features
+    quick = birl.fit(*problem, lapse=Beta(2, 400), people=None)
+    for module in (approximate, marginals, widening):
+        monkeypatch.setattr(module, "SLIGHT_LAPSE", 0)
+    whole = birl.fit(*problem, lapse=Beta(2, 400), people=None)
+    for name in ("coefficients", "reward"):
+        one, other = quick.summary(name), whole.summary(name)
+        gaps = (one - other)[["lower", "upper"]].abs().div(other["sd"], axis=0).max(axis=None)
+        assert 0 < gaps < 0.1

@@ -31,6 +31,7 @@ from bayes_irl.engines.closed_form.tabular.profile import Shape, find_shape
 from bayes_irl.engines.closed_form.tabular.propagation import Sites
 from bayes_irl.engines.closed_form.tabular.scales import (
     MOST_SMALL_PAIRS,
+    SLIGHT_LAPSE,
     ScalePosterior,
     fixed_posterior,
     scale_posterior,
@@ -106,7 +107,7 @@ def fit_in_stages(model: TabularModel, draws: int, seed: int, tick: Tick) -> Sta
             return sites.solve(model.at(spreads), common)
         start = replace(outer.state, log_scales=log_of(node * stretch(outer)))
         there = outer.model.at(spreads)
-        if spreads is None and not (is_small or has_chances) and _averages_hold(centre, node):
+        if spreads is None and may_hold and _averages_hold(centre, node):
             return with_averages_held(there, start)
         return match_moments(there, start, common, False, tick, tolerance=0.05, rounds=30)
 
@@ -118,6 +119,7 @@ def fit_in_stages(model: TabularModel, draws: int, seed: int, tick: Tick) -> Sta
 
     has_chances = widening is not None and widening.has_chances
     is_small = model.counts.size <= MOST_SMALL_PAIRS and not has_chances
+    may_hold = widening.has_slight_lapses if widening and has_chances else not is_small
 
     @cache
     def mixed(at_medians: bool) -> Mixture:
@@ -175,7 +177,12 @@ def _averages_hold(centre: CentralFit, scales: np.ndarray) -> bool:
     """Whether the move from the mode to the mean is as good as the same at other `scales`."""
     linear, state, mode = centre
     model, learnt = linear.model, linear.model.priors.learnt
-    if mode is None or model.uncertainty is not None or model.lapse or not learnt.any():
+    if (
+        mode is None
+        or model.uncertainty is not None
+        or model.lapse >= SLIGHT_LAPSE
+        or not learnt.any()
+    ):
         return False
     # That move grows at most as the variances do.
     growth = np.abs((scales[learnt] / linear.scales[learnt]) ** 2 - 1).max(initial=0)

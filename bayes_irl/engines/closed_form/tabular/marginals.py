@@ -9,6 +9,7 @@ import numpy as np
 from bayes_irl.engines.closed_form.tabular.linearised import linearise
 from bayes_irl.engines.closed_form.tabular.mixture import Component, Mixture
 from bayes_irl.engines.closed_form.tabular.model import MOST_EXACT_STATES, Draws
+from bayes_irl.engines.closed_form.tabular.scales import SLIGHT_LAPSE
 from bayes_irl.engines.closed_form.tabular.variances import Variances, variances
 from bayes_irl.engines.nuts.samples import Result
 from bayes_irl.engines.projection import Projection
@@ -143,8 +144,8 @@ class MarginalFinder:
             return None
         scales = np.sqrt(mixture.average([each.scales**2 for each in parts]))
         is_close = all(np.allclose(each.scales, scales, rtol=CLOSE_SCALES) for each in parts)
-        others = {(each.lapse, each.discount) for each in parts}
-        if len(parts) < 2 or not is_close or len(others) > 1 or self.model.priors.spreads:
+        is_close &= max(each.lapse for each in parts) < SLIGHT_LAPSE
+        if len(parts) < 2 or not is_close or self.model.discount or self.model.priors.spreads:
             return None
         roots = [each.coefficient_root @ each.coefficient_root.T for each in parts]
         root = covariance_root(mixture.average(roots))

@@ -21,6 +21,8 @@ CELLS = 48
 MOST_TABLES = 4
 # A problem this small has a broad posterior for its scales, and can afford to explore it.
 MOST_SMALL_PAIRS = 2_500
+# Lapse rates under this move the scales by a few percent at most.
+SLIGHT_LAPSE = 0.03
 # With this many effective observations the log evidence is close to quadratic in the variances.
 MANY = 60.0
 # The evidence's upper tail is heavier than the quadratic's, by about this over the observations.

@@ -15,6 +15,7 @@ from bayes_irl.engines.closed_form.tabular.floors import find_floor
 from bayes_irl.engines.closed_form.tabular.linearised import Linearised, WithResidual
 from bayes_irl.engines.closed_form.tabular.model import Smooth, TabularModel
 from bayes_irl.engines.closed_form.tabular.moments import Moments, State, match_moments
+from bayes_irl.engines.closed_form.tabular.scales import MOST_SMALL_PAIRS, SLIGHT_LAPSE
 from bayes_irl.engines.closed_form.tabular.smoothness import SmoothPosterior
 from bayes_irl.linalg.tables import at_scores
 from bayes_irl.model.chances import Chance
@@ -53,6 +54,10 @@ def _is_strained(linear: Linearised) -> bool:
     return bool((linear.scales > limits)[linear.model.priors.learnt].any())
 
 
+def _nearest(states: dict[float, State], value: float) -> State:
+    return states[min(states, key=lambda each: abs(each - value))]
+
+
 class Widening:
     """`found` is the fit at the medians of all that is learnt here."""
 
@@ -63,6 +68,7 @@ class Widening:
         self.common = common
         self.tables: dict[str, np.ndarray] = {}
         self._learnt: dict[str, ChancePosterior] = {}
+        self._states: dict[str, dict[float, State]] = {}  # of the fits made while learning each
         source = found.linear.model.source
         self.is_plainly_smooth = False
         # A wrong discount would pass for a smooth omission.
@@ -91,7 +97,19 @@ class Widening:
         """Of the discount's prior."""
         return self._learnt["discount"].tilt if "discount" in self._learnt else 0.0
 
+    @property
+    def has_slight_lapses(self) -> bool:
+        """Whether a large problem's only chance is a rate too small to move its averages."""
+        model = self.found.linear.model
+        if list(self._learnt) != ["lapse"] or model.counts.size <= MOST_SMALL_PAIRS:
+            return False
+        return bool(self._learnt["lapse"].nodes(is_coarse=True)[0].max() < SLIGHT_LAPSE)
+
     def nodes(self) -> list[Node]:
+        if self.has_slight_lapses:
+            model, states = self.found.linear.model, self._states["lapse"]
+            rule = list(zip(*self._learnt["lapse"].nodes(is_coarse=True), strict=True))
+            return [Node(model.moved(lapse=x), _nearest(states, x), share) for x, share in rule]
         nodes = [Node(self.found.linear.model, self.found.state, 1.0)]
         for name, posterior in self._learnt.items():
             rule = list(zip(*posterior.nodes(is_coarse=name == "lapse"), strict=True))
@@ -111,8 +129,7 @@ class Widening:
         self, model: TabularModel, name: str, states: dict[float, State], value: float
     ) -> Moments:
         """From the nearest of the `states`, to which it adds its own."""
-        start = states[min(states, key=lambda each: abs(each - value))]
-        found = self._fit(model.moved(**{name: value}), start)
+        found = self._fit(model.moved(**{name: value}), _nearest(states, value))
         states[value] = found.state
         return found
 
@@ -135,6 +152,7 @@ class Widening:
             self.is_plainly_smooth = posterior.log_factor > PLAIN_EVIDENCE
             self.common = CommonDraws.draw(model, self._seed)
             self.found = self._fit(model, replace(self.found.state, smooth=posterior.sds))
+            self._states["lapse"] = {model.lapse: self.found.state}
             self._learn_discount()
         state, linear, _, dual, *_ = self.found
         self.tables |= SmoothPosterior(cast(WithResidual, linear), dual, state.covariance).tables()
@@ -158,7 +176,8 @@ class Widening:
 
     def _learn(self, name: str, first: float) -> None:
         model = self.found.linear.model
-        fit_at = partial(self._fit_at, model, name, {first: self.found.state})
+        self._states[name] = {first: self.found.state}
+        fit_at = partial(self._fit_at, model, name, self._states[name])
 
         def slope(value: float) -> Slope:
             return SLOPES[name](fit_at(value), self.common)
