@@ -8,9 +8,7 @@ the share of 90% bands that hold the truth are for the least-squares reward at l
 """
 
 import argparse
-import os
 import resource
-import subprocess
 import sys
 import time
 
@@ -24,6 +22,7 @@ from continuous_problems import (
     steering,
     to_frame,
 )
+from processes import in_a_process
 
 from bayes_irl import ContinuousMDP, Demonstrations, fit
 
@@ -49,13 +48,6 @@ def measure(case):
     return seconds, busy, peak, error, held
 
 
-def in_a_process(case, checkout=None):
-    command = [sys.executable, __file__, "--alone", case]
-    environment = os.environ | ({"PYTHONPATH": checkout} if checkout else {})
-    printed = subprocess.run(command, env=environment, capture_output=True, check=True).stdout
-    return list(map(float, printed.split()))
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("cases", nargs="*", default=CASES)
@@ -69,7 +61,10 @@ if __name__ == "__main__":
     headings = ["dimensions", "steps", *forms, "times faster"]
     print("|", " | ".join(headings), "|\n" + "| --- " * len(headings) + "|", flush=True)
     for case in options.cases:
-        runs = [in_a_process(case, each) for each in dict.fromkeys([None, options.beside])]
+        runs = [
+            in_a_process("--alone", case, checkout=each)
+            for each in dict.fromkeys([None, options.beside])
+        ]
         cells = [f"{int(size):,}" for size in case.split("-")]
         for form, (own, *others) in zip(forms.values(), zip(*runs, strict=True), strict=True):
             cells.append(f"{own:{form}}" + "".join(f" ({each:{form}})" for each in others))

@@ -8,16 +8,15 @@ version, which takes the cases of up to 300 items.
 """
 
 import argparse
-import os
 import resource
 import signal
-import subprocess
 import sys
 import time
 import warnings
 
 import numpy as np
 from comparison_problems import centred_draws, covered, season
+from processes import in_a_process
 from scipy.special import ndtri
 
 CASES = (
@@ -65,13 +64,6 @@ def choix(games, strengths, patience):
     return seconds, peak(), covered(mean - reach, mean + reach, strengths - strengths.mean())
 
 
-def in_a_process(tool, case, patience, checkout=None):
-    command = [sys.executable, __file__, case, "--alone", tool, "--patience", str(patience)]
-    environment = os.environ | ({"PYTHONPATH": checkout} if checkout else {})
-    printed = subprocess.run(command, env=environment, capture_output=True, check=True).stdout
-    return list(map(float, printed.split()))
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("cases", nargs="*", default=CASES)
@@ -96,7 +88,9 @@ if __name__ == "__main__":
             runs["beside"] = "ours", options.beside
         times = []
         for name, (tool, checkout) in runs.items():
-            seconds, memory, coverage = in_a_process(tool, case, options.patience, checkout)
+            seconds, memory, coverage = in_a_process(
+                case, "--alone", tool, "--patience", options.patience, checkout=checkout
+            )
             times.append(seconds)
             over, held = ("over ", "") if np.isnan(coverage) else ("", f"{coverage:.1%}")
             print(

@@ -11,14 +11,13 @@ and the highest R-hat are over the coefficients, the sampled scales and every re
 """
 
 import argparse
-import os
 import resource
-import subprocess
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
+from processes import in_a_process
 
 import bayes_irl as birl
 from bayes_irl.front.model_file import read_model
@@ -70,13 +69,6 @@ def measure(case, draws):
     return seconds, float(np.mean(steps)), lowest, r_hat, int(np.sum(diverging)), peak
 
 
-def in_a_process(case, draws, checkout=None):
-    command = [sys.executable, __file__, "--alone", "--draws", str(draws), case]
-    environment = os.environ | ({"PYTHONPATH": checkout} if checkout else {})
-    printed = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
-    return list(map(float, printed.split()))
-
-
 def print_row(case, version, figures, other=None):
     seconds, steps, lowest, r_hat, divergences, peak = figures
     ratio = f"{lowest / seconds / (other[2] / other[0]):.1f}" if other else ""
@@ -101,7 +93,8 @@ if __name__ == "__main__":
     headings += ["divergences", "peak GB", "times the ESS/s"]
     print("|", " | ".join(headings), "|\n" + "| --- " * len(headings) + "|", flush=True)
     for case in options.cases:
-        own, other = in_a_process(case, options.draws), None
+        alone = case, "--alone", "--draws", options.draws
+        own, other = in_a_process(*alone), None
         if options.beside:
-            print_row(case, "beside", other := in_a_process(case, options.draws, options.beside))
+            print_row(case, "beside", other := in_a_process(*alone, checkout=options.beside))
         print_row(case, "this", own, other)

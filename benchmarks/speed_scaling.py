@@ -6,13 +6,12 @@ uv run python benchmarks/speed_scaling.py [--beside CHECKOUT] [CASE ...]
 """
 
 import argparse
-import os
 import resource
-import subprocess
 import sys
 import time
 
 import numpy as np
+from processes import in_a_process
 from scenarios import scattered_moves
 
 import bayes_irl as birl
@@ -64,13 +63,6 @@ def measure(case):
     return mdp.n_states, demos.n_choices, fit, whole, peak, worst
 
 
-def in_a_process(case, checkout=None):
-    command = [sys.executable, __file__, "--alone", case]
-    environment = os.environ | ({"PYTHONPATH": checkout} if checkout else {})
-    printed = subprocess.run(command, env=environment, capture_output=True, check=True).stdout
-    return list(map(float, printed.split()))
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("cases", nargs="*", default=CASES)
@@ -84,10 +76,10 @@ if __name__ == "__main__":
     headings += ["worst error, sd", "times faster"]
     print("|", " | ".join(headings), "|\n" + "| --- " * len(headings) + "|", flush=True)
     for case in options.cases:
-        states, steps, fit, whole, peak, worst = in_a_process(case)
+        states, steps, fit, whole, peak, worst = in_a_process("--alone", case)
         ratio = ""
         if options.beside and states <= MOST_STATES_BESIDE:
-            ratio = f"{in_a_process(case, options.beside)[3] / whole:.1f}"
+            ratio = f"{in_a_process('--alone', case, checkout=options.beside)[3] / whole:.1f}"
         sizes = f"{case.partition('-')[0]} | {states:,.0f} | {steps:,.0f}"
         print(
             f"| {sizes} | {fit:.2f} | {whole:.2f} | {peak:.2f} | {worst:.1f} | {ratio} |",
