@@ -263,14 +263,17 @@ def test_electricity_matches_the_posterior_of_plain_nuts(real_data):
 
 
 @pytest.mark.slow
-def test_a_spread_that_comes_in_by_chance_leaves_the_mean_near_the_pooled_one():
+def test_a_spread_that_comes_in_by_chance_leaves_the_mean_near_the_pooled_one(monkeypatch):
     scenario = scenarios.Scenario("grid", 1024, 20, 0.95, "pair missing", "support")
     problem = scenarios.simulate(scenario, 8)
     arguments = problem.demos, problem.mdp, problem.features
+    first_order = birl.fit(*arguments, seed=8).summary()
+    monkeypatch.setattr(Screen, "is_slight", False)
     table = birl.fit(*arguments, seed=8).summary()
     pooled = birl.fit(*arguments, people=None).summary()
     assert (table["sd"] > 1.2 * pooled["sd"]).any()
-    assert (np.abs(table["mean"] - pooled["mean"]) < 0.75 * table["sd"]).all()
+    for each in (table, first_order):
+        assert (np.abs(each["mean"] - pooled["mean"]) < 0.75 * each["sd"]).all()
 
 
 def test_slight_spreads_are_allowed_for_without_fitting_anyone(monkeypatch):
