@@ -4,11 +4,9 @@ from collections.abc import Callable, Iterator
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from bayes_irl.data.labels import match
 from bayes_irl.engines.fit import Fit
 from bayes_irl.engines.panelists import Panelists, log_likelihood_draws
 from bayes_irl.errors import InputError
@@ -39,12 +37,8 @@ class Observations:
     def __init__(self, fit: Fit, shown: StateList, leading: tuple[int, int]) -> None:
         assert fit.demos is not None and shown.counts is not None
         self.survey, labels, self.available = fit.survey, fit.survey.labels(shown), shown.available
-        states = np.arange(len(labels))
-        # Under a horizon a label has a step too, and continuous states are only a sample.
-        if fit.space.horizon is None and not fit.space.is_smooth:
-            states = pd.unique(match(fit.demos.states, labels))
-        actions = pd.unique(match(fit.demos.actions, fit.space.actions))
-        # The choices lie end to end, pair after pair in the log's own order of labels.
+        # The choices lie end to end, pair after pair.
+        states, actions = fit.survey.in_log_order(fit.demos)
         self._pairs = (states[:, None] * fit.space.n_actions + actions).ravel()
         ends = np.cumsum(shown.counts.ravel()[self._pairs])
         total = max(round(ends[-1]), 1)

@@ -13,7 +13,7 @@ from bayes_irl.data.argument_types import ArrayLike, Columns, Labels, NamedFeatu
 from bayes_irl.data.arguments import real_array
 from bayes_irl.data.demonstrations import Demonstrations
 from bayes_irl.data.display import counted
-from bayes_irl.data.labels import as_index, locate
+from bayes_irl.data.labels import as_index, locate, match
 from bayes_irl.data.log import Log
 from bayes_irl.errors import InputError
 from bayes_irl.spaces.space import PairValues, Space
@@ -165,6 +165,10 @@ class Survey(ABC):
         """The states of the `sample`, with its counts if there is a log."""
         return self.at()
 
+    def in_log_order(self, demos: Demonstrations) -> tuple[np.ndarray, np.ndarray]:
+        """The `counted` states and the actions, in an order that every fit of the log shares."""
+        return np.arange(len(self.counted().keys)), logged(demos.actions, self.space.actions)
+
     def at_rewards(self, given: States | Labels | None = None) -> StateList:
         """As `at`, for a table of rewards, which need not repeat those that layers share."""
         return self.at(given)
@@ -305,6 +309,12 @@ def positions(labels: Labels, known: pd.Index, kind: str, argument: str = "") ->
     if not len(wanted):
         raise InputError(f"{argument} is empty. Name at least one {kind}.")
     return locate(wanted, known, kind, argument)
+
+
+def logged(labels: pd.Index, known: pd.Index) -> np.ndarray:
+    """The positions of a log's `labels`, once each. What it shows after an end may have none."""
+    found = pd.unique(match(labels, known))
+    return found[found >= 0]
 
 
 def read_pairs(weights: object, actions: pd.Index) -> tuple[list[Hashable], np.ndarray, np.ndarray]:

@@ -57,6 +57,11 @@ def test_two_routes_are_a_binary_logit(fork):
     assert fork.contrast(same, of="reward")["mean"] == pytest.approx(np.log(3), abs=0.02)
 
 
+def test_arviz_gets_every_move_with_its_own_chance(fork):
+    chances = np.exp(fork.draws.log_likelihood["chosen"]).mean(["chain", "draw"])
+    assert np.sort(chances) == pytest.approx(np.repeat([0.25, 0.75, 1], [100, 300, 400]), abs=0.01)
+
+
 def test_closures_and_tolls_have_their_textbook_effects(fork):
     demand = pd.DataFrame({"origin": ["home"], "destination": ["work"], "trips": [100]})
     closed = fork.flows(demand, closed="short", draws=50)

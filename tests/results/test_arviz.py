@@ -65,6 +65,14 @@ def test_a_long_log_is_sampled_alike_for_every_fit():
     assert np.bincount(chosen) / len(chosen) == pytest.approx(COUNTS.sum(0) / 25, abs=0.02)
 
 
+def test_an_end_that_the_problem_lacks_adds_no_observation():
+    rows = [("x", "a", "y", 0), ("y", "b", "x", 0), ("y", "a", "away", 1)]
+    frame = pd.DataFrame(rows * 5, columns=["state", "action", "next_state", "ended"])
+    demos = birl.Demonstrations(frame, next_state="next_state", terminated="ended")
+    mdp = birl.MDP(np.full((3, 2, 3), 1 / 3), 0.8, 1, ["end", "x", "y"], ["a", "b"], "end")
+    assert birl.fit(demos, mdp, draws=20).draws.observed_data.sizes["choice"] == 15
+
+
 def test_predictive_draws_follow_the_policy():
     posterior = fit()
     simulated = posterior.draws.posterior_predictive["chosen"]

@@ -69,6 +69,10 @@ class RouteSurvey(Survey):
             link = locate(wanted, self.network.links, "link", "`states`")
         return StateList(self._size**2 + link, self.network.available[link], self.turn_counts[link])
 
+    def in_log_order(self, demos: Demonstrations) -> tuple[np.ndarray, np.ndarray]:
+        """The log's actions are links, and not a link's turns. The links are sorted already."""
+        return np.arange(len(self.counted().keys)), np.arange(self.space.n_actions)
+
     def _positions(self, pairs: pd.Index, where: str) -> list[np.ndarray]:
         levels = map(pairs.get_level_values, range(2))
         return [locate(as_index(each), self.network.links, "link", where) for each in levels]

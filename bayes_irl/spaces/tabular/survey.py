@@ -52,6 +52,9 @@ class TabularSurvey(Survey):
             return whole
         return whole.take(survey.positions(cast(Labels, given), space.states, "state"))
 
+    def in_log_order(self, demos: Demonstrations) -> tuple[np.ndarray, np.ndarray]:
+        return survey.logged(demos.states, self.space.states), super().in_log_order(demos)[1]
+
     def observed(self, state: object, step: int) -> StateList:
         key = self._find_state(state, "The environment's observation")
         return StateList(np.array([key]), self.space.available[key, None])
