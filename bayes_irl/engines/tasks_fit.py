@@ -23,6 +23,7 @@ from bayes_irl.model.terms.noise import PairNoise
 from bayes_irl.model.terms.term import ColumnTerm, Term
 from bayes_irl.spaces.layers import Changes
 from bayes_irl.spaces.survey import ChoiceRows, StateList
+from bayes_irl.spaces.tabular.modes import Modes
 from bayes_irl.spaces.tabular.task_logs import task_log
 from bayes_irl.spaces.tabular.tasks import TaskBlock, TaskSpace
 
@@ -167,6 +168,9 @@ class OneTask(LayeredFit):
 
     def verdict(self, weights: np.ndarray) -> Verdict:
         return self.all.verdict(weights)
+
+    def smooth_modes(self) -> Modes:
+        return self.all.smooth_modes()
 
     def panelists(self, rows: ChoiceRows) -> NoReturn:
         raise InputError("People span the tasks. Ask the posterior of all the tasks for this.")

@@ -134,6 +134,14 @@ def test_a_task_answers_what_if(shared):
     assert posterior.task("new").score(tasks["new"].demos) > np.log(1 / 3)
 
 
+def test_a_task_too_small_for_a_smooth_term_transfers_that_of_all():
+    small, large = (birl.datasets.gridworld(size, episodes=40, steps=10) for size in (3, 4))
+    tasks = {len(x.policy): birl.Task(x.demos, x.mdp, x.features) for x in (small, large)}
+    posterior = birl.fit_tasks(tasks, same_reward=False, **QUICK)
+    moved = (posterior.task(name).transfer(large.mdp, large.features, draws=20) for name in tasks)
+    assert np.array_equal(*(each.draws("reward") for each in moved))
+
+
 def test_it_is_saved_whole(shared, tmp_path):
     shared[1].task("new").save(tmp_path / "tasks.nc")
     loaded = birl.load(tmp_path / "tasks.nc")
