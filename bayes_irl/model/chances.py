@@ -85,15 +85,16 @@ def read_lapse(given: GivenLapse) -> Chance | None:
 
 def learnt_sharpness() -> Chance:
     """Its odds are the sharpness of comparisons, whose prior is thus log-normal."""
-
-    def exact() -> Distribution:
-        from numpyro import distributions as dist
-
-        logs = dist.Normal(0.0, SHARPNESS_SPREAD)
-        return dist.TransformedDistribution(logs, dist.transforms.SigmoidTransform())
-
     words = f"LogNormal(0, {SHARPNESS_SPREAD:g})"
-    return Chance("sharpness", None, -((LOGITS / SHARPNESS_SPREAD) ** 2) / 2, words, False, exact)
+    log_density = -((LOGITS / SHARPNESS_SPREAD) ** 2) / 2
+    return Chance("sharpness", None, log_density, words, False, _sharpness_prior)
+
+
+def _sharpness_prior() -> Distribution:
+    from numpyro import distributions as dist
+
+    logs = dist.Normal(0.0, SHARPNESS_SPREAD)
+    return dist.TransformedDistribution(logs, dist.transforms.SigmoidTransform())
 
 
 def read_discount(given: Distribution | None) -> Chance | None:

@@ -1,5 +1,7 @@
 """Fits with a horizon, against the likelihood and the answers worked out with `solve`."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -88,6 +90,10 @@ def test_a_moved_deadline_is_answered_as_solving_each_draw_would(plain, horizon)
     np.testing.assert_allclose(answer.draws("step_rates")[0], rates, atol=0.01)
     shared = answer.draws("policy_change")[0].reshape(policy.shape)[:T]
     np.testing.assert_allclose(shared, policy[:T] - policy_of(drawn)[:horizon], atol=1e-9)
+
+
+def test_it_can_be_sent_to_another_process(plain):
+    assert pickle.loads(pickle.dumps(plain)).summary("policy").equals(plain.summary("policy"))
 
 
 def test_values_and_transfers(plain):

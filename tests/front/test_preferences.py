@@ -1,5 +1,7 @@
 """Comparisons between stretches of behaviour."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -89,6 +91,7 @@ def test_comparisons_see_the_shaping_that_choices_cannot(tmp_path):
     assert errors[0] < errors[1] / 3
     sharpness = both.summary("sharpness").iloc[0]
     assert abs(sharpness["mean"] - 3) < 3 * sharpness["sd"] and sharpness["lower"] > 1.5
+    assert pickle.loads(pickle.dumps(both)).summary("sharpness").iloc[0].equals(sharpness)
     both.save(tmp_path / "both.nc")
     loaded = birl.load(tmp_path / "both.nc")
     pd.testing.assert_frame_equal(loaded.summary("policy"), both.summary("policy"))

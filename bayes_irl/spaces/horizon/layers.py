@@ -1,7 +1,7 @@
 """A problem with a deadline as `Layers`. A cell is a step, a state and an action."""
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -27,9 +27,8 @@ class HorizonLayers(Layers):
         self.work = len(mdp.steps) * mdp.available.size
         own = sparse.diags_array(mdp.available.ravel().astype(float)).tocsr()
         self.from_pairs = sparse.vstack([own] * len(mdp.steps), "csr")
-        self._lattices = lru_cache(KEPT_LATTICES)(
-            lambda keys: Lattice.after(mdp, np.frombuffer(keys, np.int64))
-        )
+        # Unlike `lru_cache`, a dict lets the MDP be pickled.
+        self._lattices: dict[bytes, Lattice] = {}
 
     def columns(self, values: np.ndarray) -> np.ndarray:
         shape = len(self.mdp.steps), *values.shape[-3:]
@@ -41,7 +40,10 @@ class HorizonLayers(Layers):
     def solve(
         self, reward: np.ndarray, keys: np.ndarray, near: Solved | None = None
     ) -> "HorizonSolved | None":
-        lattice = self._lattices(keys.astype(np.int64).tobytes())
+        if (lattice := self._lattices.get(name := keys.astype(np.int64).tobytes())) is None:
+            if len(self._lattices) >= KEPT_LATTICES:
+                self._lattices.clear()
+            lattice = self._lattices[name] = Lattice.after(self.mdp, keys)
         try:
             plan = lattice.solve(reward.reshape(-1, self.mdp.n_actions)[lattice.keys])
         except SolveError:
