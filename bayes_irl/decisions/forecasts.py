@@ -16,6 +16,7 @@ from scipy.special import ndtri
 from bayes_irl.data.labels import match
 from bayes_irl.data.offers import Offers
 from bayes_irl.data.sparse_features import rows_of
+from bayes_irl.engines.batching import evenly_spread
 from bayes_irl.engines.fit import Fit
 from bayes_irl.errors import InputError
 from bayes_irl.linalg.floats import TINY
@@ -86,7 +87,7 @@ class Forecaster:
             )
         self.fit, self._population = fit, fit.population
         count = min(fit.settings.n_draws, MOST_DRAWS)
-        self._draws = np.arange(count) * fit.settings.n_draws // count
+        self._draws = evenly_spread(count, fit.settings.n_draws)
         self._found: dict[int, np.ndarray] = {}
 
     def known(self, offers: Offers, new_people: bool) -> np.ndarray:

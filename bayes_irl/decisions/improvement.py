@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_irl.decisions.pro_rl import Coverage, Rows, SaddlePoint, solve_pro_rl
-from bayes_irl.engines.tabular_worlds import DrawnRewards
+from bayes_irl.engines.rewards import DrawnRewards
 from bayes_irl.model.likelihoods import uniform_policy
 from bayes_irl.spaces.tabular.space import TabularSpace
 from bayes_irl.spaces.tabular.stack import KnownDynamics, greedy

@@ -16,7 +16,7 @@ from bayes_irl.decisions.questions import Evaluation, with_lapses
 from bayes_irl.decisions.tail import best_for_tail
 from bayes_irl.decisions.worlds import WorldSampler
 from bayes_irl.engines.cubature import Cubature
-from bayes_irl.engines.tabular_worlds import DrawnRewards, RewardBatch
+from bayes_irl.engines.rewards import DrawnRewards, RewardBatch
 from bayes_irl.memory import require_memory
 from bayes_irl.spaces.horizon.countdown import draws_at_once, known_dynamics
 

@@ -13,7 +13,7 @@ from bayes_irl.decisions.planning import EveryOther
 from bayes_irl.decisions.questions import Question
 from bayes_irl.decisions.worlds import WorldSampler
 from bayes_irl.engines.estimates import MeshPolicy
-from bayes_irl.engines.tabular_worlds import DrawnRewards
+from bayes_irl.engines.rewards import DrawnRewards
 from bayes_irl.spaces.horizon.countdown import draws_at_once
 from bayes_irl.spaces.space import Space
 from bayes_irl.spaces.survey import positions

@@ -10,6 +10,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from bayes_irl.data.features import Features
+from bayes_irl.engines.batching import evenly_spread
 from bayes_irl.engines.cubature import VERSIONS, Cubature
 from bayes_irl.engines.fit import Fit
 from bayes_irl.engines.layered_fit import LayeredFit
@@ -116,7 +117,7 @@ class Traffic:
         coefficients = fit.draws("coefficients") / self.space.temperature
         cubature = None if population is None else Cubature(population, self.space.layers.work)
         centre = fit.latent.reward(fit.centre)
-        for draw in np.arange(self.n_draws) * fit.settings.n_draws // self.n_draws:
+        for draw in evenly_spread(self.n_draws, fit.settings.n_draws):
             reward = self._finite(fit.reward_draws(np.array([draw]))[:, 0], centre)
             mean = Driver(1.0, coefficients[:, draw], reward)
             if cubature is None or population is None:

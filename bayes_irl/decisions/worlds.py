@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_irl.decisions.dynamics import DynamicsSampler
-from bayes_irl.engines.tabular_worlds import DrawnRewards, RewardBatch
+from bayes_irl.engines.rewards import DrawnRewards, RewardBatch
 from bayes_irl.spaces.horizon.countdown import known_dynamics
 from bayes_irl.spaces.tabular.stack import Stack
 

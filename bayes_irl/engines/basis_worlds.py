@@ -10,7 +10,7 @@ from bayes_irl.engines.closed_form.basis.draws import ContinuousDraws
 from bayes_irl.engines.closed_form.basis.model import column_function
 from bayes_irl.engines.cubature import Cubature
 from bayes_irl.engines.population import Population
-from bayes_irl.engines.tabular_worlds import DrawnRewards, RewardBatch
+from bayes_irl.engines.rewards import DrawnRewards, RewardBatch
 from bayes_irl.linalg.softmax import softmax
 from bayes_irl.model.likelihoods import behaviour
 from bayes_irl.model.model import Model
@@ -65,16 +65,12 @@ class MeshRewards(DrawnRewards):
     def cost(self) -> int:
         return max(len(self._reached) ** 2 // DENSE_SHARE, self.problem.available.size)
 
-    @property
-    def dynamics_sd(self) -> np.ndarray:
-        return np.zeros(self.problem.available.shape)
-
     @cached_property
     def cubature(self) -> Cubature | None:
         return None if self.population is None else Cubature(self.population, self.cost, LARGER)
 
     def origins(self, count: int) -> np.ndarray:
-        return self._draws[np.arange(count) * self.n_draws // count]
+        return self._draws[super().origins(count)]
 
     def personal(self, deviations: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         assert self.population is not None

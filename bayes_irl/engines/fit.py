@@ -31,9 +31,9 @@ from bayes_irl.engines.findings import (
 )
 from bayes_irl.engines.panelists import Panelists
 from bayes_irl.engines.population import Population
+from bayes_irl.engines.rewards import DrawnRewards
 from bayes_irl.engines.settings import Settings
 from bayes_irl.engines.sites import Chains
-from bayes_irl.engines.tabular_worlds import DrawnRewards
 from bayes_irl.errors import InputError
 from bayes_irl.linalg.quantiles import Marginals
 from bayes_irl.memory import require_memory

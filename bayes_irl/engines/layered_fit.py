@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NoReturn, Self, cast
 import numpy as np
 import pandas as pd
 
+from bayes_irl.engines.batching import evenly_spread
 from bayes_irl.engines.closed_form.layered.draws import Diagnosis, Drawn
 from bayes_irl.engines.closed_form.layered.floors import floor_root
 from bayes_irl.engines.closed_form.layered.latent import Latent
@@ -119,7 +120,7 @@ class LayeredFit(Fit):
         """The positions of at most `count` draws, and no more than it is affordable to solve."""
         total, affordable = self.settings.n_draws, SOLVED_WORK // self.latent.layers.work
         count = min(count or total, total, max(affordable, FEWEST_SOLVED))
-        return np.arange(count) * total // count
+        return evenly_spread(count, total)
 
     def solutions(self, keys: np.ndarray, positions: np.ndarray) -> Iterator[Solved]:
         """Of the draws at some `positions`, each solved exactly."""

@@ -9,8 +9,7 @@ from bayes_irl.engines.batching import position_batches
 from bayes_irl.engines.closed_form.layered.draws import Drawn
 from bayes_irl.engines.closed_form.layered.latent import Latent
 from bayes_irl.engines.population import Population
-from bayes_irl.engines.tabular_worlds import DrawnRewards, RewardBatch
-from bayes_irl.model.likelihoods import behaviour
+from bayes_irl.engines.rewards import DrawnRewards, RewardBatch
 from bayes_irl.spaces.tabular.space import TabularSpace
 
 BATCH = 50
@@ -36,13 +35,6 @@ class LayeredRewards(DrawnRewards):
         self._centre, self._keys = self._parts.mean(axis=1), np.arange(len(counts))
         self._central = latent.solve(self._centre, self._keys)
 
-    @property
-    def dynamics_sd(self) -> np.ndarray:
-        return np.zeros(self.counts.shape)
-
-    def origins(self, count: int) -> np.ndarray:
-        return np.arange(count) * self.n_draws // count
-
     def personal(self, deviations: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         assert self.population is not None
         latent, count = self._latent, len(deviations)
@@ -64,15 +56,6 @@ class LayeredRewards(DrawnRewards):
             ones = np.ones(len(positions))
             parts = self._centre[:, None] + root @ rng.standard_normal((root.shape[1], len(ones)))
             yield self._solved(positions, parts, scales * ones, np.median(self._lapses) * ones)
-
-    def mean_behaviour(self) -> tuple[np.ndarray, np.ndarray]:
-        available = self.problem.available
-        log_policy, policy = np.zeros((2, *available.shape))
-        for batch in self.posterior(self.n_draws):
-            log_policy += batch.log_policy.sum(axis=0)
-            meant = np.moveaxis(np.exp(batch.log_policy) * available, 0, -1)
-            policy += behaviour(meant, available, batch.lapse).sum(axis=-1)
-        return log_policy / self.n_draws, policy / self.n_draws
 
     def _solved(
         self, positions: np.ndarray, parts: np.ndarray, scales: np.ndarray, lapses: np.ndarray

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from bayes_irl.engines.batching import position_batches
 from bayes_irl.engines.closed_form.league.league import League
-from bayes_irl.engines.tabular_worlds import DrawnRewards, RewardBatch
+from bayes_irl.engines.rewards import DrawnRewards, RewardBatch
 from bayes_irl.linalg.softmax import softmax
 
 # The rewards that are worked on at a time.
@@ -24,13 +24,6 @@ class LeagueRewards(DrawnRewards):
         self.problem, self.counts, self.population = league.space, league.counts, None
         self.n_draws, self.seed = drawn.shape[1], seed
 
-    @property
-    def dynamics_sd(self) -> np.ndarray:
-        return np.zeros(self.counts.shape)
-
-    def origins(self, count: int) -> np.ndarray:
-        return np.arange(count) * self.n_draws // count
-
     def posterior(self, count: int) -> Iterator[RewardBatch]:
         for positions in position_batches(count, 1 + BATCH_VALUES // self.counts.size):
             yield self._solved(positions, self._drawn[:, self.origins(count)[positions]])
@@ -41,12 +34,6 @@ class LeagueRewards(DrawnRewards):
         for positions in position_batches(count, size):
             changes = root @ rng.standard_normal((root.shape[1], len(positions)))
             yield self._solved(positions, centre + changes)
-
-    def mean_behaviour(self) -> tuple[np.ndarray, np.ndarray]:
-        sums = np.zeros((2, *self.counts.shape))
-        for batch in self.posterior(self.n_draws):
-            sums += batch.log_policy.sum(axis=0), np.exp(batch.log_policy).sum(axis=0)
-        return sums[0] / self.n_draws, sums[1] / self.n_draws
 
     def _solved(self, positions: np.ndarray, coefficients: np.ndarray) -> RewardBatch:
         reward = (self._league.features.matrix @ coefficients).reshape(*self.counts.shape, -1)

@@ -27,7 +27,7 @@ from bayes_irl.engines.nuts.samples import Result, Samples
 from bayes_irl.engines.settings import Settings
 from bayes_irl.engines.sites import Chains
 from bayes_irl.engines.tabular_run import draw_prior, run_tabular, tabular_model_inputs
-from bayes_irl.engines.tabular_worlds import DrawnRewards, with_endless_data
+from bayes_irl.engines.tabular_worlds import TabularRewards, with_endless_data
 from bayes_irl.errors import SolveError
 from bayes_irl.linalg.quantiles import Marginals, StreamingMarginals
 from bayes_irl.linalg.softmax import average
@@ -385,8 +385,8 @@ class TabularFit(Fit):
         chances = {name: getattr(drawn, name) for name in self.model.chances}
         return {name: self._values(name, drawn, None) for name in names} | chances
 
-    def rewards(self) -> DrawnRewards:
-        return DrawnRewards(self.result, self.population)
+    def rewards(self) -> TabularRewards:
+        return TabularRewards(self.result, self.population)
 
     @property
     def _mixture(self) -> Mixture:

@@ -1,9 +1,7 @@
-"""A fit over listed states as whole rewards, for solving other problems under them."""
+"""A fit over listed states as whole rewards."""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,36 +14,14 @@ from bayes_irl.engines.closed_form.tabular.linearised import (
 )
 from bayes_irl.engines.closed_form.tabular.mixture import Mixture
 from bayes_irl.engines.closed_form.tabular.model import Draws
-from bayes_irl.engines.cubature import Cubature
 from bayes_irl.engines.nuts.samples import Result
 from bayes_irl.engines.population import Population
+from bayes_irl.engines.rewards import DrawnRewards, RewardBatch
 from bayes_irl.linalg.softmax import log_softmax
 from bayes_irl.model.likelihoods import behaviour
 
 
-class RewardBatch(NamedTuple):
-    """Draws at temperature 1, on the first axis.
-
-    The reward and the potential lack the `constants`, which change no choice. The log policy is
-    the one that is meant, without lapses.
-    """
-
-    positions: np.ndarray
-    coefficients: np.ndarray  # (draws, K), the features' own
-    reward: np.ndarray  # (draws, S, A)
-    log_policy: np.ndarray  # (draws, S, A)
-    potential: np.ndarray  # (draws, S)
-    constants: np.ndarray  # (draws, S)
-    scales: np.ndarray  # (draws, scales), as `Model.scales` lists them
-    lapse: np.ndarray  # (draws,)
-    discount: np.ndarray  # (draws,)
-
-
-class DrawnRewards:
-    """Every pass gives the same draws. With a `population`, they are the mean person's."""
-
-    most_floor_draws = 250
-
+class TabularRewards(DrawnRewards):
     def __init__(self, result: Result, population: Population | None = None) -> None:
         self.population = population
         self._result, self._mixture, self._model = result, result.approximation, result.model
@@ -53,26 +29,13 @@ class DrawnRewards:
         self.n_draws, self.seed = result.n_draws, self._mixture.seed
 
     @property
-    def cost(self) -> int:
-        """Of solving one draw, in pairs of a sparse problem."""
-        return self.counts.size
-
-    @property
     def dynamics_sd(self) -> np.ndarray:
-        """(S, A) of the error in reward that estimated dynamics amount to."""
         return np.sqrt(self._mixture.dynamics_variance)
 
-    @cached_property
-    def cubature(self) -> Cubature | None:
-        return None if self.population is None else Cubature(self.population, self.counts.size)
-
     def origins(self, count: int) -> np.ndarray:
-        """The population's draw that goes with each of `count` draws of the `posterior`."""
-        total = count if isinstance(self._result, Mixture) else self.n_draws
-        return np.arange(count) * total // count
+        return np.arange(count) if isinstance(self._result, Mixture) else super().origins(count)
 
     def personal(self, deviations: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """What `deviations` (n, m) add to the coefficients, the reward and the constants."""
         assert self.population is not None
         model, own = self._model, self._model.source.places["coefficients"]
         joined = np.zeros((model.n_features, len(deviations)))
@@ -81,7 +44,7 @@ class DrawnRewards:
         return joined[own].T, reward, (model.constants @ joined).T
 
     def posterior(self, count: int) -> Iterator[RewardBatch]:
-        """`count` draws that obey the Bellman equation. NUTS's are thinned evenly."""
+        """NUTS's draws are thinned evenly."""
         result = self._result
         if isinstance(result, Mixture) and not (result.consistent and result.n_draws == count):
             result = replace(result, n_draws=count, consistent=True)
@@ -92,7 +55,7 @@ class DrawnRewards:
             yield RewardBatch(*(part[kept] for part in self._batch(place[positions], draws)))
 
     def floor(self, count: int, size: int) -> Iterator[RewardBatch]:
-        """Rewards that endless data could not tell apart: one policy's, shaped apart."""
+        """One policy's rewards, shaped apart."""
         centre, linear = self._mixture.heaviest, with_endless_data(self._mixture)
         model = linear.model
         log_policy = log_softmax(centre.log_policy, self.problem.available)
@@ -117,7 +80,6 @@ class DrawnRewards:
             yield self._batch(positions, draws)
 
     def mean_behaviour(self) -> tuple[np.ndarray, np.ndarray]:
-        """The means (S, A) of the log policy that is meant, and of the choices' chances."""
         available = self.problem.available
         log_policy, policy = np.zeros((2, *self.counts.shape))
         for _, draws in self._result.batches():

@@ -17,7 +17,7 @@ from bayes_irl.decisions.questions import Evaluation
 from bayes_irl.decisions.studies import Scene, Stage, Study
 from bayes_irl.engines.basis_fit import BasisFit
 from bayes_irl.engines.fit import Fit
-from bayes_irl.engines.tabular_worlds import DrawnRewards
+from bayes_irl.engines.rewards import DrawnRewards
 from bayes_irl.errors import FitWarning, InputError, warn
 from bayes_irl.results.decisions import Improvement, PolicyValue
 from bayes_irl.results.outcomes import Outcomes

@@ -10,7 +10,7 @@ from scipy.special import entr, softmax
 import bayes_irl as birl
 from bayes_irl.engines.closed_form.tabular.model import Draws
 from bayes_irl.engines.nuts.samples import Samples
-from bayes_irl.engines.tabular_worlds import DrawnRewards
+from bayes_irl.engines.tabular_worlds import TabularRewards
 from benchmarks.people_problems import Scenario, World, machines, soft_policies
 
 DRAWS, TEMPERATURE, SIZE = 20, 2.0, 6
@@ -208,7 +208,7 @@ def test_stored_draws_keep_their_own_population(posterior):
     # Each draw twice over, as two chains' worth that thinning takes back to one.
     stored = Draws(*(np.concatenate(part, axis=-1)[..., order.repeat(2)] for part in parts))
     doubled = replace(population, drawn=population.drawn.take(np.arange(DRAWS).repeat(2)))
-    thinned = DrawnRewards(Samples(mixture, stored, 2, {}), doubled)
+    thinned = TabularRewards(Samples(mixture, stored, 2, {}), doubled)
     rules = [
         each.cubature.small(np.zeros(DRAWS, int), each.origins(DRAWS)).deviations
         for each in (thinned, posterior._fit.rewards())

@@ -7,7 +7,7 @@ from bayes_irl.decisions.dynamics import DynamicsSampler
 from bayes_irl.decisions.worlds import WorldSampler
 from bayes_irl.engines.closed_form.tabular.model import Draws
 from bayes_irl.engines.nuts.samples import Samples
-from bayes_irl.engines.tabular_worlds import DrawnRewards
+from bayes_irl.engines.tabular_worlds import TabularRewards
 from bayes_irl.spaces.tabular.stack import KnownDynamics
 
 
@@ -87,7 +87,7 @@ def test_stored_draws_are_thinned_evenly(estimated):
     mixture = estimated._fit.result
     parts = zip(*(draws[:5] for _, draws in mixture.batches()), strict=True)
     stored = Draws(*(np.concatenate(part, axis=-1) for part in parts))
-    rewards = DrawnRewards(Samples(mixture, stored, 2, {}))
+    rewards = TabularRewards(Samples(mixture, stored, 2, {}))
     batches = list(WorldSampler(rewards, 50, 16).posterior())
     assert [len(each.positions) for each in batches] == [16, 16, 16, 2]
     coefficients = np.concatenate([each.coefficients for each in batches])
