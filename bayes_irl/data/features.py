@@ -1,6 +1,6 @@
 """Named reward features over listed states, and indicators of categories."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -42,6 +42,10 @@ class Features:
 
     def at(self, states: np.ndarray) -> np.ndarray:
         return self.values[states]
+
+    def differences(self, typical: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """(K,) how much each varies. `typical` measures that from values (S, A, any)."""
+        return typical(self.values)
 
     def largest(self, columns: np.ndarray) -> float:
         """The greatest size of any value of some features."""

@@ -1,5 +1,6 @@
 """Features that are nearly all 0, as the indicators of many items are."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -48,6 +49,13 @@ class SparseFeatures(Features):
 
     def at(self, states: np.ndarray) -> np.ndarray:
         return dense_features(rows_of(self.matrix, states, self.n_actions), self.n_actions)
+
+    def differences(self, typical: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        # An item's flag is 0 or 1, and differs from its pairing's middle by a half.
+        found, others = np.full(len(self.names), 0.5), np.flatnonzero(self.variable < 0)
+        if len(others):
+            found[others] = typical(self.take(others))
+        return found
 
     def largest(self, columns: np.ndarray) -> float:
         return float(abs(self.matrix[:, columns]).max())

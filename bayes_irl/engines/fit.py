@@ -437,6 +437,11 @@ class Fit(ABC):
         """The log policy's derivatives (n, A, K) in the coefficients, at the default states."""
         return None
 
+    def leading_features(self, states: StateList, wanted: int) -> tuple[np.ndarray, np.ndarray]:
+        """The positions and values (n, A, k) of all, or of the `wanted` number that count most."""
+        values = self.survey.columns(self.model.coefficients.features, states)
+        return np.arange(values.shape[2]), values
+
     def leverages(self) -> np.ndarray | None:
         """(n,) how far each default state's own choices set its policy, if there are no slopes."""
         return None

@@ -242,6 +242,12 @@ class LeagueFit(Fit):
             found.append("The closed form did not converge, so its means and bands may be wrong.")
         return found
 
+    def leading_features(self, states: StateList, wanted: int) -> tuple[np.ndarray, np.ndarray]:
+        features = self._league.features
+        squares = features.matrix.power(2).sum(axis=0) * self.mode**2
+        few = np.argsort(-squares, kind="stable")[:wanted]
+        return few, features.take(few)[states.keys]
+
     def leverages(self) -> np.ndarray:
         """Without the prior they would add up to the rank, so they are scaled until they do."""
         left = 1 - pairing_noise.leverages(self.ratings)

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from bayes_irl.data.log import Log
-from bayes_irl.data.sparse_features import SparseFeatures
 from bayes_irl.data.wording import action_name, number, percent
 from bayes_irl.engines.fit import Fit
 from bayes_irl.engines.panelists import OwnPolicies
@@ -292,15 +291,10 @@ class Checks:
     def _feature_directions(self) -> Iterator[tuple[Way, np.ndarray]]:
         """Those that weigh most in the choices, and pairs whose spreads were taken to be apart."""
         fit, slopes, population = self.fit, self._slopes, self.fit.population
-        features, names, mode = fit.model.coefficients.features, fit.feature_names, fit.mode
+        names, mode = fit.feature_names, fit.mode
         if slopes is None:
-            if isinstance(features, SparseFeatures):
-                squares = features.matrix.power(2).sum(axis=0) * mode**2
-                few = np.argsort(-squares, kind="stable")[:MOST_DIRECTIONS]
-                slopes, names, mode = features.take(few), names[few], mode[few]
-            else:
-                slopes = fit.survey.columns(features, self.sample.states)
-            slopes = slopes - slopes[:, :1]
+            few, values = fit.leading_features(self.sample.states, MOST_DIRECTIONS)
+            slopes, names, mode = values - values[:, :1], names[few], mode[few]
         sizes = np.tensordot(self.sample.counts, slopes**2, 2) ** 0.5
         order = np.argsort(-sizes * np.abs(mode), kind="stable")
         scaled = {k: slopes[..., k] / sizes[k] for k in order[sizes[order] > 0][:MOST_DIRECTIONS]}

@@ -31,7 +31,7 @@ def basis_inputs(model: Model, chances: Chances) -> Inputs:
         "action": Dense(np.einsum("pai,aij->paj", apart, priors.action_factors)),
     }
     error = Dense(temperature * np.einsum("pai,aij->paj", placed, peak.gaussian.error_roots))
-    factors = [np.linalg.svd(root)[:2] for root in priors.roots]
+    factors = [np.linalg.svd(root)[:2] for root in priors.basis.roots]
     smoothness = Smoothness(np.array([left * singular @ left.T for left, singular in factors]))
     terms = TermInputs.of(model, np.eye(design.size, design.n_features), loadings, smoothness)
 

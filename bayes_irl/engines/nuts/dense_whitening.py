@@ -40,7 +40,7 @@ class DenseWhitening(NamedTuple):
     def of(cls, peak: Peak, inputs: Inputs) -> Self:
         gaussian, (settings, weights) = peak.gaussian, peak.weighed[:2]
         priors, temperature = peak.linear.model.priors, inputs.temperature
-        lengths = (np.array([each.length for each in settings]) + 0.5) / len(priors.roots)
+        lengths = (np.array([each.length for each in settings]) + 0.5) / len(priors.basis.roots)
         maps = {"length": ScaleMap.matching(dist.transforms.SigmoidTransform(), lengths, weights)}
         values = temperature * np.array([each.values for each in settings])
         for scale, drawn in zip(priors.scales, values.T, strict=True):

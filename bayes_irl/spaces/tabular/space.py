@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Annotated, Any, Self, cast
 
 import numpy as np
@@ -30,7 +31,6 @@ from bayes_irl.data.display import counted, facts_html
 from bayes_irl.data.features import Features
 from bayes_irl.data.labels import as_index, distinct_labels, listing, locate, show
 from bayes_irl.data.limits import check_size
-from bayes_irl.data.sparse_features import SparseFeatures
 from bayes_irl.errors import InputError
 from bayes_irl.spaces.levels import Levels, typical_differences
 from bayes_irl.spaces.space import Space
@@ -128,13 +128,8 @@ class TabularSpace(Space):
         self, features: NamedFeatures, demos: Demonstrations | None
     ) -> np.ndarray:
         levels = Levels.of(self.transitions, self.discount, self.available)
-        if not isinstance(given := self.checked_features(features), SparseFeatures):
-            return typical_differences(given.values, self.available, levels)
-        # An item's flag is 0 or 1, and differs from its pairing's middle by a half.
-        found, others = np.full(len(given.names), 0.5), np.flatnonzero(given.variable < 0)
-        if len(others):
-            found[others] = typical_differences(given.take(others), self.available, levels)
-        return found
+        typical = partial(typical_differences, available=self.available, levels=levels)
+        return self.checked_features(features).differences(typical)
 
     def arrays(self, features: NamedFeatures, demos: Demonstrations) -> tuple[np.ndarray, ...]:
         moves = self.transitions @ np.arange(1, self.n_states + 1)

@@ -52,10 +52,6 @@ class BasisPriors:
         """The log determinant of the root of `coefficient_precision`."""
         return np.log(self.coefficients.root.diagonal()).sum()
 
-    @property
-    def roots(self) -> list[np.ndarray]:
-        return self.basis.roots
-
 
 class Setting(NamedTuple):
     values: np.ndarray  # of the priors' scales
@@ -120,7 +116,7 @@ class Gaussian:
 
     def given(self, scales: Setting) -> "Conditional":
         if scales.length not in self._parts:
-            root, parts = self.priors.roots[scales.length], np.zeros((2, *self._noise.shape))
+            root, parts = self.priors.basis.roots[scales.length], np.zeros((2, *self._noise.shape))
             _add_squares(parts[0], self._on_state[None] @ root)
             _add_squares(parts[1], self._on_own @ root)
             self._parts[scales.length] = parts.reshape(2, -1)
@@ -184,7 +180,7 @@ class Gaussian:
         lengths = np.array([each.length for each in settings])
         for length in np.unique(lengths):
             at = np.flatnonzero(lengths == length)
-            yield self.priors.roots[length], at, values[at].T
+            yield self.priors.basis.roots[length], at, values[at].T
 
     def _rewards(self, shift: np.ndarray, residual: np.ndarray, error: np.ndarray) -> Rewards:
         coefficients = self.priors.coefficients.mean[:, None] + shift

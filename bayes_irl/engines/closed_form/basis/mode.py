@@ -247,7 +247,9 @@ def _first_potential(model: BasisModel, q: np.ndarray, expansion: Expansion) -> 
         return flat
     linear, priors = LinearisedBasis(model, q, expansion), model.priors
     gaussian = linear.gaussian(model.dynamics.error_roots(model.design, flat), expansion.gradient)
-    scales = priors.setting(float(priors.scales[0].quantile(0.5)), 0.0, len(priors.roots) // 2)
+    scales = priors.setting(
+        float(priors.scales[0].quantile(0.5)), 0.0, len(priors.basis.roots) // 2
+    )
     return linear.potential(gaussian.given(scales).mean().reward[0])
 
 
