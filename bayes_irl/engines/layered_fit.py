@@ -8,7 +8,6 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, NoReturn, Self, cast
 
 import numpy as np
-import pandas as pd
 
 from bayes_irl.engines.batching import evenly_spread
 from bayes_irl.engines.closed_form.layered.draws import Diagnosis, Drawn
@@ -333,9 +332,7 @@ class LayeredFit(Fit):
     def mle(self, states: StateList) -> np.ndarray:
         counts = np.zeros(states.available.shape)
         if self.demos is not None:
-            rows = self.survey.sample()
-            found = pd.Index(rows.states.keys).get_indexer(states.keys)
-            counts = rows.counts[found] * (found >= 0)[:, None]
+            counts = self.survey.sample().states.counts_at(states.keys)
         return tabular_policy(counts, states.available, PENALTY, FLOOR)
 
     @property

@@ -13,7 +13,7 @@ from bayes_irl.data.argument_types import ArrayLike, Columns, Labels, NamedFeatu
 from bayes_irl.data.arguments import real_array
 from bayes_irl.data.demonstrations import Demonstrations
 from bayes_irl.data.display import counted
-from bayes_irl.data.labels import as_index, locate, match
+from bayes_irl.data.labels import as_index, listing, locate, match
 from bayes_irl.data.log import Log
 from bayes_irl.errors import InputError
 from bayes_irl.spaces.space import PairValues, Space
@@ -39,6 +39,12 @@ class StateList(NamedTuple):
     def take(self, rows: np.ndarray | slice | list[int]) -> "StateList":
         counts = None if self.counts is None else self.counts[rows]
         return StateList(self.keys[rows], self.available[rows], counts)
+
+    def counts_at(self, keys: np.ndarray) -> np.ndarray:
+        """The choices (n, A) in any states. One that is not in this list has none."""
+        assert self.counts is not None
+        rows = pd.Index(self.keys).get_indexer(keys)
+        return self.counts[rows] * (rows >= 0)[:, None]
 
 
 class ChoiceRows(NamedTuple):
@@ -246,9 +252,12 @@ class Survey(ABC):
     def is_shaped(self, table: np.ndarray) -> bool:
         """Whether some shaping changes the sum of rewards under a table of `pair_weights`."""
 
-    @abstractmethod
     def why_unseen(self, states: StateList) -> str | None:
         """A sentence, if the log shows nothing of some of the `states`."""
+        if states.counts is None or (seen := states.counts.any(axis=1)).all():
+            return None
+        names = listing(self.names(states.take(~seen)))
+        return f"No choice was logged in the states {names}, so the model fills in."
 
     def is_outside(self, states: StateList) -> np.ndarray:
         """(n,) where a fit can only extrapolate."""
@@ -300,13 +309,17 @@ class Surveyed(Protocol):
     def survey(self, demos: Demonstrations | None) -> Survey: ...
 
 
+def one_or_several(labels: object) -> pd.Index:
+    """A tuple is one label, of several parts."""
+    if isinstance(labels, str | tuple) or not isinstance(labels, Iterable):
+        return as_index([labels])
+    return as_index(labels)
+
+
 def positions(labels: Labels, known: pd.Index, kind: str, argument: str = "") -> np.ndarray:
     """Of one label, or of a list of them. The `argument` is by default the plural of `kind`."""
     argument = f"`{argument or kind + 's'}`"
-    if isinstance(labels, str | tuple) or not isinstance(labels, Iterable):
-        labels = [labels]
-    wanted = as_index(labels)
-    if not len(wanted):
+    if not len(wanted := one_or_several(labels)):
         raise InputError(f"{argument} is empty. Name at least one {kind}.")
     return locate(wanted, known, kind, argument)
 

@@ -1,6 +1,6 @@
 """A problem with a deadline as results read it. A key is that of a situation in a `Lattice`."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import cast
@@ -13,7 +13,7 @@ from bayes_irl.data.argument_types import Labels, NamedFeatures, States, Values,
 from bayes_irl.data.demonstrations import Demonstrations
 from bayes_irl.data.display import counted
 from bayes_irl.data.features import Features
-from bayes_irl.data.labels import as_index, listing, locate
+from bayes_irl.data.labels import as_index, locate
 from bayes_irl.data.wording import label, quoted, share_of
 from bayes_irl.errors import InputError
 from bayes_irl.spaces import survey
@@ -117,12 +117,6 @@ class HorizonSurvey(Survey):
         # The last step shows how the rewards of a state's actions differ, and may show no more.
         return np.abs(table.sum(axis=1)).max() > survey.CANCELLED * np.abs(table).max()
 
-    def why_unseen(self, states: StateList) -> str | None:
-        if states.counts is None or (seen := states.counts.any(axis=1)).all():
-            return None
-        names = listing(self.names(states.take(~seen)))
-        return f"No choice was logged in the states {names}, so the model fills in."
-
     @property
     def action_counts(self) -> np.ndarray:
         return self._pooled.action_counts
@@ -200,10 +194,6 @@ class HorizonSurvey(Survey):
         return self.choices(self.demos)
 
     @cached_property
-    def _counts(self) -> np.ndarray:
-        return self.sample().counts
-
-    @cached_property
     def _pooled(self) -> TabularSurvey:
         """Of all the steps together."""
         space, demos = self.space, self.demos
@@ -237,17 +227,11 @@ class HorizonSurvey(Survey):
 
     def _listed(self, keys: np.ndarray) -> StateList:
         available = self.space.available[keys % self.space.n_states]
-        logged = self.sample().states
-        rows = pd.Index(logged.keys).get_indexer(keys)
-        return StateList(keys, available, np.where(rows[:, None] < 0, 0.0, self._counts[rows]))
+        return StateList(keys, available, self.sample().states.counts_at(keys))
 
     def _find(self, given: Labels) -> np.ndarray:
         """The keys of some (step, state), or of some states at every step."""
-        space, is_one = (
-            self.space,
-            isinstance(given, str | tuple) or not isinstance(given, Iterable),
-        )
-        labels = unnested(as_index([given] if is_one else cast(Iterable, given)))
+        space, labels = self.space, unnested(survey.one_or_several(given))
         if labels.nlevels != space.states.nlevels + 1:
             states = survey.positions(labels, space.states, "state")
             return (np.arange(len(space.steps))[:, None] * space.n_states + states).ravel()

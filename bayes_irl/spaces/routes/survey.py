@@ -3,7 +3,7 @@
 A link alone has the key of a situation whose destination is one past the last link.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NoReturn, cast
@@ -56,9 +56,8 @@ class RouteSurvey(Survey):
             wanted = wanted.reorder_levels(["destination", "link"])
         destination, link = self._positions(wanted, "`states`")
         self.layers.graph.require_ways(link, destination, self.network.links, "In `states`")
-        keys, logged = destination * self._size + link, self.sample().states
-        rows = pd.Index(logged.keys).get_indexer(keys)
-        counts = cast(np.ndarray, logged.counts)[rows] * (rows >= 0)[:, None]
+        keys = destination * self._size + link
+        counts = self.sample().states.counts_at(keys)
         return StateList(keys, self.layers.junctions(keys).available, counts)
 
     def at_rewards(self, given: States | Labels | None = None) -> StateList:
@@ -224,8 +223,6 @@ class RouteSurvey(Survey):
 
 
 def _listed(given: object) -> pd.Index:
-    is_one = isinstance(given, str | tuple) or not isinstance(given, Iterable)
-    wanted = as_index([given] if is_one else cast(Iterable, given))
-    if not len(wanted):
+    if not len(wanted := survey.one_or_several(given)):
         raise InputError("`states` is empty. Name at least one link, or (destination, link).")
     return wanted

@@ -12,7 +12,7 @@ from bayes_irl.data.argument_types import Labels, NamedFeatures, States, Values,
 from bayes_irl.data.demonstrations import Demonstrations
 from bayes_irl.data.display import counted
 from bayes_irl.data.features import Features
-from bayes_irl.data.labels import as_index, listing, locate
+from bayes_irl.data.labels import as_index, locate
 from bayes_irl.data.observations import StateFinder
 from bayes_irl.data.wording import label, quoted, share_of
 from bayes_irl.errors import InputError
@@ -126,12 +126,6 @@ class TabularSurvey(Survey):
 
     def is_shaped(self, table: np.ndarray) -> bool:
         return np.abs(self._process.gather(table)).max() > survey.CANCELLED * np.abs(table).max()
-
-    def why_unseen(self, states: StateList) -> str | None:
-        if states.counts is None or (seen := states.counts.any(axis=1)).all():
-            return None
-        names = listing(self.labels(states)[~seen])
-        return f"No choice was logged in the states {names}, so the model fills in."
 
     @property
     def action_counts(self) -> np.ndarray:
