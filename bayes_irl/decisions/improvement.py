@@ -131,12 +131,6 @@ def _coverage(
         stopped = problem.replace(terminal=problem.is_terminal | uncovered)
         leaving = _occupancy(stopped, solution.policy, initial).ravel()
         arrivals = initial + problem.discount * leaving @ problem.transitions
-        stranded = max(stranded, min(float(arrivals[uncovered].sum()), 1.0))
-    squares = np.vdot(counts, ratio**2)
-    return Coverage(
-        largest_ratio=float(ratio.max()),
-        effective_sample_size=float(squares and np.vdot(counts, ratio) ** 2 / squares),
-        sample_size=float(counts.sum()),
-        uncovered=uncovered,
-        stranded=stranded,
-    )
+        stranded = max(stranded, arrivals[uncovered].sum())
+    total = counts.sum()
+    return Coverage.of(ratio.ravel(), counts.ravel() / total, total, uncovered, stranded)

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
+from bayes_irl.linalg.quantiles import Marginals
 from bayes_irl.model.model import Model
 
 # A posterior that keeps this share of the prior's variance is mostly the prior.
@@ -61,6 +62,12 @@ class Interval(NamedTuple):
 def band_levels(prob: float) -> np.ndarray:
     """The quantiles at the ends of a central band."""
     return np.array([1 - prob, 1 + prob]) / 2
+
+
+def drawn_band(values: np.ndarray, prob: float, method: Literal["hazen", "weibull"]) -> Marginals:
+    """From (rows, draws). Hazen's ranks suit evenly spread draws, and Weibull's random ones."""
+    ends = np.quantile(values, band_levels(prob), axis=1, method=method)
+    return Marginals(values.mean(axis=1), values.std(axis=1), ends)
 
 
 def why_no_evidence(model: Model) -> str | None:

@@ -27,6 +27,7 @@ from bayes_irl.engines.findings import (
     TaskFloor,
     Verdict,
     band_levels,
+    drawn_band,
     why_no_evidence,
 )
 from bayes_irl.engines.panelists import Panelists
@@ -227,9 +228,7 @@ class Fit(ABC):
     def band(self, name: str, prob: float = 0.9, states: StateList | None = None) -> Marginals:
         """The mean, the sd, and as `quantiles` the ends of the central band. None: the default."""
         if name in self.model.chances:
-            values = self.chance_draws(name)[None]
-            ends = np.quantile(values, band_levels(prob), axis=1, method="hazen")
-            return Marginals(values.mean(axis=1), values.std(axis=1), ends)
+            return drawn_band(self.chance_draws(name)[None], prob, "hazen")
         if (population := self.population) is None or name not in population.axes:
             return self._band(name, prob, states)
         unit = self.model.temperature ** population.is_in_reward_units(name)

@@ -15,7 +15,7 @@ from bayes_irl.engines.closed_form.layered.floors import floor_root
 from bayes_irl.engines.closed_form.layered.latent import Latent
 from bayes_irl.engines.closed_form.layered.pooled import Recipes, pushed
 from bayes_irl.engines.expansion import ExpandedDraws
-from bayes_irl.engines.findings import Identification, Interval, Verdict, band_levels
+from bayes_irl.engines.findings import Identification, Interval, Verdict, band_levels, drawn_band
 from bayes_irl.engines.fit import FEW_DRAWS, Fit
 from bayes_irl.engines.identification import Freedoms
 from bayes_irl.engines.layered_run import run_layered
@@ -24,6 +24,7 @@ from bayes_irl.engines.mle_policy import FLOOR, PENALTY, tabular_policy
 from bayes_irl.engines.settings import Settings
 from bayes_irl.engines.sites import Chains
 from bayes_irl.errors import InputError
+from bayes_irl.linalg.floats import TINY
 from bayes_irl.linalg.quantiles import Marginals, StreamingMarginals
 from bayes_irl.linalg.softmax import average
 from bayes_irl.memory import require_memory
@@ -104,12 +105,6 @@ class LayeredFit(Fit):
         """(cells, draws)"""
         return self.latent.reward(self.drawn.parts[:, positions])
 
-    def residual_draws(self, positions: np.ndarray | slice) -> np.ndarray:
-        """(S, A, draws) of the noise terms."""
-        latent, residual = self.latent, self.drawn.parts[self.latent.n_columns :, positions]
-        shape = *latent.layers.pairs.shape, residual.shape[1]
-        return residual.reshape(shape) if latent.has_noise else np.zeros(shape)
-
     @cached_property
     def centre(self) -> np.ndarray:
         """The parts' mean."""
@@ -188,9 +183,7 @@ class LayeredFit(Fit):
 
     def _band(self, name: str, prob: float, states: StateList | None) -> Marginals:
         if name in self.rows:
-            values = self._draws(name, None)
-            ends = np.quantile(values, band_levels(prob), axis=1, method="weibull")
-            return Marginals(values.mean(axis=1), values.std(axis=1), ends)
+            return drawn_band(self._draws(name, None), prob, "weibull")
         states = states or self.survey.at()
         if (key := (name, prob, states.keys.tobytes())) not in self._bands:
             self._bands[key] = self._found_band(name, prob, states)
@@ -276,9 +269,9 @@ class LayeredFit(Fit):
         return np.sum([values.sum(axis=2) for _, values in batches], axis=0) / len(positions)
 
     def log_policies(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        states, tiny = self.survey.at(), np.finfo(float).tiny
+        states = self.survey.at()
         for positions, policy in self._batches("policy", states, np.arange(self.settings.n_draws)):
-            yield positions, np.log(np.maximum(policy, tiny)) * states.available[..., None]
+            yield positions, np.log(np.maximum(policy, TINY)) * states.available[..., None]
 
     @cached_property
     def floor_root(self) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Either engine, on a model in the latent vector."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from bayes_irl.errors import InputError
 from bayes_irl.memory import require_memory
 from bayes_irl.progress import progress_bar
 from bayes_irl.spaces.survey import ChoiceRows, Survey
+from bayes_irl.spaces.tabular.space import TabularSpace, require_known_dynamics
 
 # NUTS factorises the latent vector's precision at every step.
 MOST_SAMPLED = 1_500
@@ -36,10 +37,8 @@ class LayeredResult(NamedTuple):
 def run_layered(latent: Latent, survey: Survey, settings: Settings) -> LayeredResult:
     model, outcome, recipes = latent.model, None, None
     _check(latent, settings)
-    rows, lapse = (
-        _where_chosen(survey.sample()),
-        0.0 if model.lapse is None else model.lapse.fixed or 0.0,
-    )
+    rows = _where_chosen(survey.sample())
+    lapse = 0.0 if model.lapse is None else model.lapse.fixed or 0.0
     problem = LayeredProblem(latent, rows.states, rows.counts, settings.seed, lapse)
     with progress_bar("Fitting", None, "rounds", settings.progress) as bar:
         plain = Approximation.afresh(problem, bar.update)
@@ -90,11 +89,8 @@ def _check(latent: Latent, settings: Settings) -> None:
         raise InputError(
             f"`{name}` needs a log of choices in one endless MDP, and nothing else. Leave it out."
         )
-    if getattr(model.task.space, "uncertainty", None) is not None:
-        raise InputError(
-            "This kind of fit takes the dynamics as known, but these were estimated. To treat the "
-            "estimate as exact, pass `mdp.replace(transitions=mdp.transitions)`."
-        )
+    if (space := model.task.space).horizon is not None:
+        require_known_dynamics(cast(TabularSpace, space), "A fit with a `horizon`")
     size = 3 * settings.n_draws * latent.n_parts
     require_memory(size, "This fit, which keeps every draw of the residual,", "Lower `draws`.")
     if settings.method == "nuts" and len(latent) > min(MOST_SAMPLED, latent.layers.most_joint):

@@ -29,7 +29,7 @@ from bayes_irl.errors import InputError
 from bayes_irl.model.terms.random_effects import RandomEffects, StepCost, effects_term
 from bayes_irl.spaces.space import Space, require_endless
 from bayes_irl.spaces.tabular.formula_features import coded_alike
-from bayes_irl.spaces.tabular.space import TabularSpace
+from bayes_irl.spaces.tabular.space import TabularSpace, require_known_dynamics
 from bayes_irl.spaces.tabular.steps import by_step, unrolled
 
 
@@ -63,11 +63,8 @@ def _check_deadlines(fitted: TabularSpace, problem: TabularSpace) -> None:
         require_endless(problem, "A fit without a horizon")
     elif problem.horizon is None:
         raise InputError("The fit has a `horizon`, so `mdp` needs one too. It may be a long one.")
-    elif problem.uncertainty is not None:
-        raise InputError(
-            "With a `horizon` the dynamics must be known, but those of `mdp` were estimated. To "
-            "treat them as exact, pass `mdp.replace(transitions=mdp.transitions)`."
-        )
+    else:
+        require_known_dynamics(problem, "An `mdp` with a `horizon`")
 
 
 def _embedding(fitted: TabularSpace, problem: TabularSpace) -> Embedding:

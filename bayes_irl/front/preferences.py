@@ -20,8 +20,7 @@ from bayes_irl.model.terms.random_effects import RandomEffects
 from bayes_irl.model.terms.ties import tie_term
 from bayes_irl.spaces.space import Space, require_endless
 from bayes_irl.spaces.tabular.comparisons import ComparedSpace
-from bayes_irl.spaces.tabular.layers import require_known_dynamics
-from bayes_irl.spaces.tabular.space import TabularSpace
+from bayes_irl.spaces.tabular.space import TabularSpace, require_known_dynamics
 from bayes_irl.spaces.tabular.task_logs import joined_log
 
 

@@ -15,7 +15,7 @@ from bayes_irl.front.mdp import MDP
 from bayes_irl.spaces.survey import positions
 from bayes_irl.spaces.tabular.lifting import lift_log
 from bayes_irl.spaces.tabular.product import Product
-from bayes_irl.spaces.tabular.space import TabularSpace
+from bayes_irl.spaces.tabular.space import TabularSpace, require_known_dynamics
 from bayes_irl.spaces.tabular.steps import step_array
 
 _BUILT = ("transitions", "states", "actions", "terminal", "available", "coordinates")
@@ -57,12 +57,7 @@ class StateSpace:
         has_states = hasattr(base, "transitions")
         given: Any = base
         base = cast(MDP, given.replace(**keywords) if has_states else _one_state(given, keywords))
-        if base.uncertainty is not None:
-            raise InputError(
-                "The base's dynamics are estimated, and states with memories would lose their "
-                "uncertainty. To take them as known, pass "
-                "`mdp.replace(transitions=mdp.transitions)`."
-            )
+        require_known_dynamics(base, "StateSpace")
         first = np.flatnonzero(~base.is_terminal)
         if initial is not None:
             first = positions(initial, base.states, "state", "initial")

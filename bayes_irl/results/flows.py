@@ -8,8 +8,7 @@ import pandas as pd
 from bayes_irl.data.checking import type_checked
 from bayes_irl.data.display import counted
 from bayes_irl.decisions.traffic import Demand, Roadworks, Traffic
-from bayes_irl.engines.findings import band_levels
-from bayes_irl.linalg.quantiles import Marginals
+from bayes_irl.engines.findings import drawn_band
 from bayes_irl.memory import require_memory
 from bayes_irl.progress import progress_bar
 from bayes_irl.results.decisions import printed
@@ -115,5 +114,4 @@ def route_table(
 
 def _table(values: np.ndarray, index: pd.Index, prob: float) -> pd.DataFrame:
     check_prob(prob)
-    ends = np.quantile(values, band_levels(prob), axis=1, method="hazen")
-    return band_table(Marginals(values.mean(axis=1), values.std(axis=1), ends), index)
+    return band_table(drawn_band(values, prob, "hazen"), index)

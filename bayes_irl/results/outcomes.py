@@ -12,6 +12,7 @@ from bayes_irl.data.labels import product_index
 from bayes_irl.data.wording import percent
 from bayes_irl.decisions.averaging import Answered
 from bayes_irl.decisions.studies import Study
+from bayes_irl.engines.findings import band_levels
 from bayes_irl.engines.fit import Fit
 from bayes_irl.linalg.quantiles import Marginals, StreamingMarginals
 from bayes_irl.memory import require_memory
@@ -177,12 +178,8 @@ class Outcomes:
 
     def _find_bands(self, prob: float) -> dict[str, Marginals]:
         size = (self.mdp.horizon or 1) * (self._shown.available.size + self._shown.n_states)
-        tails = StreamingMarginals.held(self.n_draws, np.array([(1 - prob) / 2]))
-        require_memory(
-            4 * size * tails,
-            "These bands",
-            "Raise `prob`, or ask for fewer `draws`.",
-        )
+        tails = StreamingMarginals.held(self.n_draws, band_levels(prob))
+        require_memory(4 * size * tails, "These bands", "Raise `prob`, or ask for fewer `draws`.")
         streams: dict[str, StreamingMarginals] = {}
         for positions, answers in self._answers(self._answerer.posterior(), self.n_draws):
             for name, values in answers.items():
@@ -203,7 +200,7 @@ class Outcomes:
 
     @staticmethod
     def _stream(count: int, prob: float) -> StreamingMarginals:
-        return StreamingMarginals(count, np.array([1 - prob, 1 + prob]) / 2)
+        return StreamingMarginals(count, band_levels(prob))
 
     def _round_off(self, name: str) -> float:
         if not name.startswith("value"):

@@ -10,6 +10,7 @@ from bayes_irl.engines.findings import MOSTLY_PRIOR
 from bayes_irl.engines.fit import Fit
 from bayes_irl.engines.population import Population
 from bayes_irl.errors import FitWarning, InputError, warn
+from bayes_irl.model.priors import span
 from bayes_irl.model.terms.people import SPREAD_FREEDOM, PersonEffects
 
 NEEDS = {
@@ -148,15 +149,11 @@ def type_is_prior(population: Population, effects: PersonEffects) -> np.ndarray:
 
 
 def _prior(population: Population, effects: PersonEffects, temperature: float) -> str:
-    def sizes(widths: np.ndarray) -> str:
-        ends = (f"{temperature * each:.3g}" for each in (widths.min(), widths.max()))
-        return " to ".join(dict.fromkeys(ends))
-
     parts = []
     if len(varying := population.moving[population.own_varying]):
-        parts.append(
-            f"spreads half t({SPREAD_FREEDOM:g}), scale {sizes(effects.widths.spreads[varying])}"
-        )
+        scales = span(temperature * effects.widths.spreads[varying])
+        parts.append(f"spreads half t({SPREAD_FREEDOM:g}), scale {scales}")
     if population.has_types:
-        parts.append(f"types Normal about their mean, sd {sizes(effects.widths.types)}")
+        sds = span(temperature * effects.widths.types)
+        parts.append(f"types Normal about their mean, sd {sds}")
     return "; ".join(parts)

@@ -11,6 +11,7 @@ from bayes_irl.data.demonstrations import Demonstrations
 from bayes_irl.engines.fit import FEW_DRAWS, Fit
 from bayes_irl.errors import InputError
 from bayes_irl.linalg.floats import TINY
+from bayes_irl.model.likelihoods import uniform_policy
 from bayes_irl.model.model import Model
 from bayes_irl.progress import progress_bar
 from bayes_irl.spaces.survey import ChoiceRows
@@ -55,7 +56,7 @@ def score_rows(
 ) -> HeldOut:
     """Score `rows` of a log under the posterior, under the MLE policy, and by uniform choice."""
     available, counts, log = rows.states.available, rows.counts, demos.to_log()
-    uniform = available / np.maximum(available.sum(axis=1, keepdims=True), 1)
+    uniform = uniform_policy(available)
     if fit.population is None:
         policy = fit.mean_policy(rows.states, rough)
         logs = _log_chances(policy, rows)

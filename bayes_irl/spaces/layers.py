@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 from scipy import sparse
 
+from bayes_irl.linalg.floats import TINY
 from bayes_irl.linalg.softmax import average, total
 from bayes_irl.linalg.threads import in_parallel
 
@@ -81,7 +82,7 @@ class Solved(ABC):
         Where that is too slow, a space may give the curvature of the log likelihood of the logged
         `counts` instead, or Fisher's under its own policy.
         """
-        shares = expected / np.maximum(total(expected), np.finfo(float).tiny)[:, None]
+        shares = expected / np.maximum(total(expected), TINY)[:, None]
         (outer, inner), told = changes, expected > 0
 
         def centred(batch: slice) -> np.ndarray:

@@ -17,11 +17,15 @@ from bayes_irl.spaces.survey import MOST_NAMED
 CALIBRATION_BINS = 12
 
 
+def clearest_first(table: pd.DataFrame) -> np.ndarray:
+    """A summary's rows, by how many of their sds they lie from 0."""
+    return np.argsort(-(table["mean"].abs() / table["sd"]).to_numpy(), kind="stable")
+
+
 def draw_intervals(tables: dict[str, pd.DataFrame], title: str, unit: str, axes: Axes) -> None:
     """The bands of one or two summaries with the same rows, the clearest of them if many."""
     first = next(iter(tables.values()))
-    clarity = (first["mean"].abs() / first["sd"]).to_numpy()
-    rows = np.sort(np.argsort(-clarity, kind="stable")[:MOST_NAMED])
+    rows = np.sort(clearest_first(first)[:MOST_NAMED])
     for index, (name, table) in enumerate(tables.items()):
         places = np.arange(len(rows)) + 0.3 * (index - (len(tables) - 1) / 2)
         colour, marker = [(BLUE, "o"), (VERMILION, "s")][index]

@@ -8,6 +8,7 @@ from matplotlib.ticker import PercentFormatter
 from scipy.special import ndtr
 
 from bayes_irl.data.argument_types import Labels
+from bayes_irl.engines.findings import band_levels
 from bayes_irl.engines.fit import FEW_DRAWS, Fit
 from bayes_irl.engines.population import Population
 from bayes_irl.linalg.floats import TINY
@@ -82,7 +83,7 @@ def _draw_density(
     # Means over stretches, which stay finite where a spread is all but 0.
     below = ndtr((edges[:, None, None] - means) / sds[:, None]).mean(axis=2)
     density, places = np.diff(below, axis=0) / (edges[1] - edges[0]), (edges[1:] + edges[:-1]) / 2
-    ends = np.quantile(density, [(1 - prob) / 2, (1 + prob) / 2], axis=1)
+    ends = np.quantile(density, band_levels(prob), axis=1)
     axes.plot(places, density.mean(axis=1), color=BLUE, linewidth=1.3, label="the population")
     axes.fill_between(places, *ends, color=SKY, lw=0, label=f"its {100 * prob:g}% band")
     bins = edges[:: STRETCHES // BINS]

@@ -8,7 +8,7 @@ import pandas as pd
 from bayes_irl.data.wording import joined, number, quoted, span
 from bayes_irl.engines.fit import Fit
 from bayes_irl.model.terms.random_effects import StepCost
-from bayes_irl.results.plots.comparisons import draw_intervals
+from bayes_irl.results.plots.comparisons import clearest_first, draw_intervals
 from bayes_irl.results.report.page import Figure, Section, Table
 from bayes_irl.results.summaries import summarise
 
@@ -29,7 +29,7 @@ def coefficients(fit: Fit) -> Section | None:
     if not len(fit.feature_names):
         return None
     table, point = summarise(fit, "coefficients"), fit.sound_least_squares()
-    by_data, order = fit.set_by_data(), _clearest_first(table)
+    by_data, order = fit.set_by_data(), clearest_first(table)
     ranked = table.iloc[order[by_data[order]]]
     findings, noun = [], "coefficient" if fit.population is None else "mean coefficient"
     for rows, verb in (
@@ -82,13 +82,9 @@ def effects(fit: Fit, name: str) -> Section:
     if name == StepCost.name:
         sentence = "The episodes' lengths call for a reward of each step, which no feature gives."
     panel = partial(draw_intervals, {"": table}, "Effects", "reward per unit of the column")
-    shown = _table(band_columns(table), _clearest_first(table), "The effect of each column.")
+    shown = _table(band_columns(table), clearest_first(table), "The effect of each column.")
     figure = Figure([panel], "Posterior means and 90% bands.")
     return Section(f"The term {quoted(name)}", [sentence], [figure], [shown])
-
-
-def _clearest_first(table: pd.DataFrame) -> np.ndarray:
-    return np.argsort(-(table["mean"].abs() / table["sd"]).to_numpy(), kind="stable")
 
 
 def _table(shown: pd.DataFrame, order: np.ndarray, caption: str) -> Table:

@@ -8,6 +8,7 @@ from bayes_irl.data.wording import joined, label, number, percent, quoted, span
 from bayes_irl.engines.fit import Fit
 from bayes_irl.engines.population import Population
 from bayes_irl.results.people import covariate_meaning
+from bayes_irl.results.plots.comparisons import clearest_first
 from bayes_irl.results.plots.people import MOST_FEATURES, STRANGERS, people_panels
 from bayes_irl.results.report.coefficients import MOST_NAMED, MOST_ROWS, band_columns
 from bayes_irl.results.report.page import Figure, Section, Table
@@ -114,7 +115,7 @@ def _types_table(fit: Fit, population: Population) -> Table:
 
 def _flat(table: pd.DataFrame, heading: str, caption: str) -> Table:
     """The clearest rows of a summary over two axes."""
-    order = np.argsort(-(table["mean"].abs() / table["sd"]).to_numpy(), kind="stable")
+    order = clearest_first(table)
     if len(table) > MOST_ROWS:
         caption += f" These are the {MOST_ROWS} clearest of {len(table):,}."
     shown = band_columns(table.iloc[np.sort(order[:MOST_ROWS])])

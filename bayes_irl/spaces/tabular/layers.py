@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from scipy import sparse
 
-from bayes_irl.errors import InputError, SolveError
+from bayes_irl.errors import SolveError
 from bayes_irl.linalg.floats import TINY
 from bayes_irl.linalg.softmax import average
 from bayes_irl.linalg.solvers import DenseSystem, System
@@ -125,11 +125,3 @@ class EndlessSolved(Solved):
         onward = self.system.solve(process.gather(whole), transpose=True)
         whole -= self.whole.policy[..., None] * onward[:, None]
         return whole.reshape(self.layers.work, -1)
-
-
-def require_known_dynamics(problem: TabularSpace, what: str) -> None:
-    if problem.uncertainty is not None:
-        raise InputError(
-            f"{what} takes the dynamics as known, but these were estimated. To treat the estimate "
-            "as exact, pass `mdp.replace(transitions=mdp.transitions)`."
-        )

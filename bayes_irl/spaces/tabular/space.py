@@ -354,3 +354,11 @@ def map_coordinates(coordinates: object, states: pd.Index) -> np.ndarray | None:
     if array.shape != (len(states), 2) or not np.isfinite(array).all():
         raise InputError(f"coordinates must be finite numbers of shape ({len(states)}, 2).")
     return array
+
+
+def require_known_dynamics(problem: TabularSpace, what: str) -> None:
+    if problem.uncertainty is not None:
+        raise InputError(
+            f"{what} takes the dynamics as known, but these were estimated. To treat the estimate "
+            "as exact, pass `mdp.replace(transitions=mdp.transitions)`."
+        )

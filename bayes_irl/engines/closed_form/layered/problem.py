@@ -114,7 +114,7 @@ class LayeredProblem:
                 root, most = self._root(solved, expected), max(PRECONDITIONED, latent.n_columns)
             signs = np.random.default_rng([self.seed, 41]).choice([-1, 1], (*counts.shape, PROBES))
             scores = np.sqrt(expected)[..., None] * signs
-            shares = expected / np.maximum(total(expected), np.finfo(float).tiny)[:, None]
+            shares = expected / np.maximum(total(expected), TINY)[:, None]
             scores -= shares[..., None] * total(scores)[:, None]
             diagonal = np.mean(self.pull(solved, scores) ** 2, axis=1)
             told = np.where(np.arange(len(latent)) < latent.n_columns, np.inf, variances * diagonal)
