@@ -21,7 +21,7 @@ from bayes_irl.model.terms.term import ColumnTerm
 LEVELS = (np.arange(2_000) + 0.5) / 2_000
 
 
-class Marginal(NamedTuple):
+class MarginalPrior(NamedTuple):
     """The prior of one quantity, whose values are (rows, draws)."""
 
     draw: Callable[[int, np.random.Generator], np.ndarray]
@@ -29,7 +29,7 @@ class Marginal(NamedTuple):
     log_density: Callable[[np.ndarray], np.ndarray] | None
 
 
-def marginal_priors(fit: Fit) -> dict[str, Marginal]:
+def marginal_priors(fit: Fit) -> dict[str, MarginalPrior]:
     """Empty where the fit lacks its priors, or a prior on the potential bends them."""
     model, unit = fit.whole.model, fit.model.temperature
     if fit.whole.why_no_refit or model.potential_prior is not None:
@@ -45,7 +45,7 @@ def marginal_priors(fit: Fit) -> dict[str, Marginal]:
     for name, chance in model.chances.items():
         if chance.is_learnt:
             density = None if name in left_out else partial(_chance_density, chance)
-            found[name] = Marginal(partial(_chance_draws, chance), density)
+            found[name] = MarginalPrior(partial(_chance_draws, chance), density)
     if (population := fit.population) is not None and not population.has_types:
         assert model.people is not None
         widths = unit * model.people.widths.spreads[population.moving]
@@ -53,7 +53,7 @@ def marginal_priors(fit: Fit) -> dict[str, Marginal]:
     return found
 
 
-def _column_prior(term: ColumnTerm, unit: float) -> Marginal:
+def _column_prior(term: ColumnTerm, unit: float) -> MarginalPrior:
     prior = term.prior
 
     def draw(count: int, rng: np.random.Generator) -> np.ndarray:
@@ -71,10 +71,10 @@ def _column_prior(term: ColumnTerm, unit: float) -> Marginal:
             total += logsumexp(given, axis=0)
         return total
 
-    return Marginal(draw, log_density)
+    return MarginalPrior(draw, log_density)
 
 
-def _given_prior(term: Coefficients) -> Marginal:
+def _given_prior(term: Coefficients) -> MarginalPrior:
     """The user's NumPyro distributions: one over all the coefficients, or one for each."""
     size = len(term) // len(term.distributions)
 
@@ -103,10 +103,12 @@ def _given_prior(term: Coefficients) -> Marginal:
             ]
         return np.hstack(logs).sum(axis=1)
 
-    return Marginal(draw, log_density)
+    return MarginalPrior(draw, log_density)
 
 
-def _scale_prior(scales: tuple[Scale, ...], left_out: tuple[str, ...], unit: float) -> Marginal:
+def _scale_prior(
+    scales: tuple[Scale, ...], left_out: tuple[str, ...], unit: float
+) -> MarginalPrior:
     learnt = [
         row for row, each in enumerate(scales) if each.is_learnt and each.name not in left_out
     ]
@@ -117,7 +119,7 @@ def _scale_prior(scales: tuple[Scale, ...], left_out: tuple[str, ...], unit: flo
     def log_density(values: np.ndarray) -> np.ndarray:
         return np.sum([scales[row].log_prob(values[row] / unit) for row in learnt], axis=0)
 
-    return Marginal(draw, log_density if learnt else None)
+    return MarginalPrior(draw, log_density if learnt else None)
 
 
 def _chance_draws(chance: Chance, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -129,11 +131,11 @@ def _chance_density(chance: Chance, values: np.ndarray) -> np.ndarray:
     return chance.log_prob(logit(values[0]))
 
 
-def _spread_prior(widths: np.ndarray) -> Marginal:
+def _spread_prior(widths: np.ndarray) -> MarginalPrior:
     def draw(count: int, rng: np.random.Generator) -> np.ndarray:
         return widths * np.abs(rng.standard_t(SPREAD_FREEDOM, (len(widths), count)))
 
     def log_density(values: np.ndarray) -> np.ndarray:
         return -(SPREAD_FREEDOM + 1) / 2 * np.log1p((values / widths) ** 2 / SPREAD_FREEDOM).sum(0)
 
-    return Marginal(draw, log_density)
+    return MarginalPrior(draw, log_density)

@@ -120,7 +120,7 @@ def test_bad_memories_are_refused():
         (base(), {"n": 3}, "must map names to a Count"),
         (base(), many, "past the limit"),
         (["a", "b"], MEMORIES, "needs a list of actions and a `discount`"),
-        (estimated, {"n": birl.Count(most=2)}, "dynamics are estimated"),
+        (estimated, {"n": birl.Count(most=2)}, "these were estimated"),
     ):
         with pytest.raises(birl.InputError, match=message):
             birl.StateSpace(problem, memories)

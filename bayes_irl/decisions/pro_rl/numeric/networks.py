@@ -18,10 +18,10 @@ BATCH, STEPS_PER_CALL = 256, 250
 LEARNING_RATE = 3e-3
 
 type Batch = tuple[np.ndarray, ...]
-type Layers = list[tuple[np.ndarray, np.ndarray]]
+type NetworkWeights = list[tuple[np.ndarray, np.ndarray]]
 
 
-def forward(layers: Layers, inputs: np.ndarray) -> list[np.ndarray]:
+def forward(layers: NetworkWeights, inputs: np.ndarray) -> list[np.ndarray]:
     """Each layer's output, in NumPy or JAX. Normalising bounds the units and keeps them alive."""
     outputs = [inputs]
     for weight, bias in layers[:-1]:
@@ -37,7 +37,7 @@ class HiddenUnits:
     """A trained network's outputs, then the principal components of its hidden units."""
 
     scaler: StateFunction
-    layers: Layers
+    layers: NetworkWeights
     components: np.ndarray
 
     def __call__(self, states: np.ndarray) -> np.ndarray:
@@ -70,7 +70,7 @@ def train_hidden_units(
     return HiddenUnits(scaler, layers, components[:, variances > 1e-10][:, ::-1])
 
 
-def _local_loss(layers: Layers, batch: Batch, constants: np.ndarray) -> "jax.Array":
+def _local_loss(layers: NetworkWeights, batch: Batch, constants: np.ndarray) -> "jax.Array":
     import jax
     import optax
 
@@ -102,7 +102,7 @@ def descend(
     steps: int,
     constants: np.ndarray,
     rng: np.random.Generator,
-) -> Layers:
+) -> NetworkWeights:
     """Train a fresh network, whose outputs start at 0, by Adam."""
     import equinox
     import jax
@@ -134,8 +134,12 @@ def _compiled(loss: Callable) -> Callable:
 
     @equinox.filter_jit
     def run(
-        layers: Layers, state: optax.OptState, batch: Batch, rates: jax.Array, constants: jax.Array
-    ) -> tuple[Layers, optax.OptState]:
+        layers: NetworkWeights,
+        state: optax.OptState,
+        batch: Batch,
+        rates: jax.Array,
+        constants: jax.Array,
+    ) -> tuple[NetworkWeights, optax.OptState]:
         def step(carry: tuple, inputs: tuple) -> tuple[tuple, None]:
             (layers, state), (rows, rate) = carry, inputs
             gradient = jax.grad(loss)(layers, rows, constants)

@@ -8,7 +8,7 @@ from bayes_irl.decisions.pro_rl.numeric.classes import BoundedRatio, BoundedValu
 from bayes_irl.decisions.pro_rl.numeric.networks import (
     BATCH,
     Batch,
-    Layers,
+    NetworkWeights,
     descend,
     forward,
     random_batches,
@@ -72,7 +72,7 @@ def network_gains(
     return np.array([value_gain, log.weight @ ((other - own) * advantage - cost)])
 
 
-def _loss(layers: Layers, batch: Batch, constants: np.ndarray) -> "jax.Array":
+def _loss(layers: NetworkWeights, batch: Batch, constants: np.ndarray) -> "jax.Array":
     """The regulariser is expanded to second order, since a user's own is not written in JAX."""
     from jax import numpy as jnp
 
