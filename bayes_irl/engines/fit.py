@@ -50,6 +50,8 @@ if TYPE_CHECKING:
 
 # Enough for a mean over the draws, though not for the ends of a band.
 FEW_DRAWS = 200
+# Draws past this many values are read in pieces. Each piece takes a pass over them, so few are made.
+HELD_VALUES, MOST_PIECES = 2**25, 8
 NO_TASKS = "This needs the posterior of several tasks, which `fit_tasks` returns."
 
 
@@ -298,9 +300,10 @@ class Fit(ABC):
             held[batch.positions] = self.model.temperature * batch.log_policy
         return held
 
-    @abstractmethod
     def pieces(self, states: StateList) -> list[StateList]:
         """The `states`, in runs at which all the draws of a NUTS fit can be held."""
+        count = min(1 + self.settings.n_draws * states.available.size // HELD_VALUES, MOST_PIECES)
+        return [states.take(rows) for rows in np.array_split(np.arange(len(states.keys)), count)]
 
     @abstractmethod
     def scan_policies(self, states: StateList, visit: Callable[[np.ndarray], None]) -> Marginals:

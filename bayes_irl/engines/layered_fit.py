@@ -252,9 +252,6 @@ class LayeredFit(Fit):
     def _cells_at(self, reward: np.ndarray, states: StateList) -> np.ndarray:
         return self._at(states, reward)[..., 0]
 
-    def pieces(self, states: StateList) -> list[StateList]:
-        return [states]
-
     def scan_policies(self, states: StateList, visit: Callable[[np.ndarray], None]) -> Marginals:
         positions = self.spread_out(FEW_DRAWS)
         if (expansion := self._expansion(states)) is None:

@@ -125,9 +125,6 @@ class LeagueFit(Fit):
             return partial(rows_at, self.band("reward").mean)
         return lambda states: self._values("reward", self._coefficients[:, draw], states.keys)
 
-    def pieces(self, states: StateList) -> list[StateList]:
-        return [states]
-
     def scan_policies(self, states: StateList, visit: Callable[[np.ndarray], None]) -> Marginals:
         drawn = self._drawn(min(FEW_DRAWS, self.settings.n_draws))
         for positions in self._batches(drawn):

@@ -174,9 +174,6 @@ class TabularFit(Fit):
     def _reward_draws(self) -> np.ndarray:
         return self.draws("reward")
 
-    def pieces(self, states: StateList) -> list[StateList]:
-        return [states]
-
     def scan_policies(self, states: StateList, visit: Callable[[np.ndarray], None]) -> Marginals:
         few = self.thinned()
         if expansion := self._expansion("policy"):

@@ -104,6 +104,10 @@ def test_the_engines_agree_and_new_data_need_no_new_compilation(monkeypatch):
         assert np.median(ours["sd"] / exact["sd"]) == pytest.approx(1, abs=0.15)
         assert exact["r_hat"].max() < 1.02
     assert nuts.draws.posterior["reward"].shape == (4, 600, 16, 5)
+    whole = nuts.summary("reward")
+    monkeypatch.setattr("bayes_irl.engines.fit.HELD_VALUES", 50_000)
+    assert len(nuts._fit.pieces(nuts._fit.survey.at())) == 4
+    assert nuts.summary("reward").equals(whole)
 
     compiled = kernel.compiled_transition()._cache_size()
     monkeypatch.setattr(chains, "WINDOWS", (1,))  # these draws need not be good
