@@ -15,12 +15,15 @@ FILES = {
     "": ("memory.max", "memory.current", ""),
     "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 }
+# Work this small is over in a few times what it takes to ask the system.
+SLIGHT_BYTES = 20_000_000
 
 
 def require_memory(values: float, what: str, remedy: str) -> None:
     """Raise unless `values` float64 numbers fit in the memory that is free now."""
-    needed, free = 8 * values, min([psutil.virtual_memory().available, *_room_in_cgroups()])
-    if needed > free:
+    if (needed := 8 * values) < SLIGHT_BYTES:
+        return
+    if needed > (free := min([psutil.virtual_memory().available, *_room_in_cgroups()])):
         raise InputError(
             f"{what} would need about {needed / 1e9:,.2f} GB of memory, and {free / 1e9:,.2f} GB "
             f"is free. {remedy}"

@@ -15,6 +15,7 @@ UNLIMITED = {"memory.max": "max", "memory.current": 6000}
 def cgroups(tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(memory, "CGROUPS", tmp_path)
+    monkeypatch.setattr(memory, "SLIGHT_BYTES", 0)
 
     def write(membership, groups):
         (tmp_path / "membership").write_text(membership)

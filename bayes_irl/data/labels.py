@@ -78,7 +78,7 @@ def distinct_labels(labels: object, name: str, size: int | None = None) -> pd.In
     index = as_index(labels)
     if size is not None and len(index) != size:
         raise InputError(f"{name} has {len(index)} labels, but the transitions have {size} {name}.")
-    if index.to_frame().isna().any(axis=None):
+    if any(index.get_level_values(level).hasnans for level in range(index.nlevels)):
         raise InputError(f"{name} holds a missing label (None or NaN). Give each one a name.")
     if not index.is_unique:
         repeated = index[index.duplicated()].unique()

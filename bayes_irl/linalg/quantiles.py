@@ -36,6 +36,11 @@ class Marginals(NamedTuple):
         return cls(np.concatenate(means), np.concatenate(sds), np.concatenate(ends, axis=1))
 
 
+def quantile(values: np.ndarray, level: float) -> np.ndarray:
+    """As `np.quantile` along the last axis, and several times as fast."""
+    return _at_rank(np.sort(np.ascontiguousarray(values)), level * (values.shape[-1] - 1))
+
+
 def _at_rank(ordered: np.ndarray, rank: float) -> np.ndarray:
     below, above = ordered[..., int(np.floor(rank))], ordered[..., int(np.ceil(rank))]
     return below + (rank % 1) * (above - below)

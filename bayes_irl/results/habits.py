@@ -22,13 +22,14 @@ class Sequels(NamedTuple):
     @classmethod
     def of(cls, fit: Fit, rows: ChoiceRows) -> Self:
         follows, counts = rows.before >= 0, rows.states.counts
-        state, before = rows.state[follows], rows.before[follows]
+        state = rows.state[follows]
+        repeat = state * rows.states.available.shape[1] + rows.before[follows]
         if counts is None:
-            raw, own = fit.mle(rows.states)[state, before], np.zeros(len(state))
+            raw, own = fit.mle(rows.states).take(repeat), np.zeros(len(state))
         else:
             visits = counts.sum(axis=1)[state]
-            raw, own = counts[state, before] / visits, np.minimum(rows.weight[follows] / visits, 1)
-        return cls(follows, rows.action[follows] == before, raw, own)
+            raw, own = counts.take(repeat) / visits, np.minimum(rows.weight[follows] / visits, 1)
+        return cls(follows, rows.pair[follows] == repeat, raw, own)
 
 
 def is_strong(repeated: np.ndarray, chances: np.ndarray) -> bool:

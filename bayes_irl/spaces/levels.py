@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from bayes_irl.linalg.quantiles import quantile
 from bayes_irl.linalg.softmax import like
 
 ENDING = -1
@@ -49,6 +50,8 @@ class Levels(NamedTuple):
 
     def medians(self, values: np.ndarray) -> np.ndarray:
         """The median (S, K) of `values` (S, A, K) over each state's group."""
+        if self.available.any() and not np.ptp(self.groups):  # as in most problems
+            return np.tile(quantile(values[self.available].T, 0.5), (len(values), 1))
         keys = self.groups[self.available.nonzero()[0]]
         medians = pd.DataFrame(values[self.available], copy=False).groupby(keys).median()
         return medians.reindex(self.groups, fill_value=0.0).to_numpy(float)
@@ -86,18 +89,18 @@ def typical_differences(
     spreads, medians = np.ones(features.shape[2]), levels.medians(features)
     state, choices = available.nonzero()[0], available.sum(axis=1)
     middles = np.array([np.maximum(choices - 1, 0) // 2, choices // 2])[:, state]
+    is_ending, middles = levels.groups[state] == ENDING, middles + state * available.shape[1]
     for index in range(len(spreads)):
         feature = np.where(available, features[:, :, index], np.inf)
         values = feature[available]
-        centred = values - medians[state, index]
+        centred = np.abs(values - medians[:, index].take(state))
         # From the state's middle actions, and not its mean, which depends on how many there are.
-        within = (values - np.sort(feature, axis=1)[state, middles]) / 2
-        differences = values[levels.groups[state] == ENDING], centred, within
+        within = np.abs(values - np.sort(feature, axis=1).take(middles)) / 2
         size = np.abs(values).max(initial=0)
-        round_off = 1e-9 * np.abs(centred).max(initial=0) + 1e-13 * size
-        real = [np.abs(each)[np.abs(each) > round_off] for each in differences]
+        round_off = 1e-9 * centred.max(initial=0) + 1e-13 * size
+        real = [each[each > round_off] for each in (np.abs(values[is_ending]), centred, within)]
         # Half of the differences from a median can be slivers, as when half the values are 0.
         shares = 0.5, 0.75, 0.5
-        typical = [np.quantile(x, share) for x, share in zip(real, shares, strict=True) if x.size]
+        typical = [quantile(x, share) for x, share in zip(real, shares, strict=True) if x.size]
         spreads[index] = min(typical, default=size or 1.0)
     return spreads
