@@ -50,6 +50,19 @@ def mixture_marginals(
     weights: np.ndarray, means: np.ndarray, variances: np.ndarray, levels: np.ndarray
 ) -> Marginals:
     """`means` and `variances` have the components on their first axis."""
+    shape, flat = means.shape[1:], [each.reshape(len(weights), -1) for each in (means, variances)]
+
+    def of_entries(entries: slice) -> list[np.ndarray]:
+        mean, sd, quantiles = _mixed(weights, flat[0][:, entries], flat[1][:, entries], levels)
+        return [mean, sd, *quantiles]
+
+    mean, sd, *quantiles = (each.reshape(shape) for each in by_rows(of_entries, flat[0].T))
+    return Marginals(mean, sd, np.array(quantiles))
+
+
+def _mixed(
+    weights: np.ndarray, means: np.ndarray, variances: np.ndarray, levels: np.ndarray
+) -> Marginals:
     mean = np.tensordot(weights, means, 1)
     sd = np.sqrt(np.tensordot(weights, variances + (means - mean) ** 2, 1))
     sds = np.sqrt(variances) + TINY

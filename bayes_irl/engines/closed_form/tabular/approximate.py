@@ -121,6 +121,21 @@ def fit_in_stages(model: TabularModel, draws: int, seed: int, tick: Tick) -> Sta
     is_small = model.counts.size <= MOST_SMALL_PAIRS and not has_chances
     may_hold = widening.has_slight_lapses if widening and has_chances else not is_small
 
+    # The fit at the medians of the chances is also a part of the whole.
+    parts: dict[tuple, tuple] = {}
+
+    def fitted(place: tuple[np.ndarray, np.ndarray | None, Node]) -> tuple:
+        """Of the linear model's arrays only the smallest are kept."""
+        node, spreads, outer = place
+        key = *node, *(() if spreads is None else spreads), outer.model.lapse, outer.model.discount
+        if key not in parts:
+            mean = mean_at(*place)
+            if model.known_log_policy is not None and model.features_only:
+                _check_reproduced(mean)
+            component = _component(mean, centre.mode)._replace(stretch=stretch(outer))
+            parts[key] = component, mean.converged, mean.linear.coefficient_information
+        return parts[key]
+
     @cache
     def mixed(at_medians: bool) -> Mixture:
         outers = (
@@ -130,14 +145,6 @@ def fit_in_stages(model: TabularModel, draws: int, seed: int, tick: Tick) -> Sta
         spreads, shares = _spread_nodes(centre.at_mode, centre.state, density)
         weights = np.kron(weights, np.kron(shares, [each.weight for each in outers]))
         places = list(product(nodes.reshape(-1, 2), spreads, outers))
-
-        def fitted(place: tuple[np.ndarray, np.ndarray | None, Node]) -> tuple:
-            """Of the linear model's arrays only the smallest are kept."""
-            mean = mean_at(*place)
-            if model.known_log_policy is not None and model.features_only:
-                _check_reproduced(mean)
-            component = _component(mean, centre.mode)._replace(stretch=stretch(place[2]))
-            return component, mean.converged, mean.linear.coefficient_information
 
         components, are_converged, informations = zip(*map(fitted, places), strict=True)
         roots = np.array([each.coefficient_root for each in components])

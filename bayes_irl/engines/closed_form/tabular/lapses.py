@@ -11,7 +11,8 @@ import numpy as np
 
 from bayes_irl.engines.closed_form.tabular.model import TabularModel
 from bayes_irl.linalg.softmax import softmax
-from bayes_irl.model.likelihoods import uniform_policy
+from bayes_irl.linalg.threads import by_rows
+from bayes_irl.model.likelihoods import Multinomial, uniform_policy
 
 # In nats: the standard deviation of log odds that are wide open.
 WIDE_OPEN = 1.5
@@ -41,17 +42,29 @@ class Allocation(NamedTuple):
     def following(self, model: TabularModel, logits: np.ndarray, shift: np.ndarray) -> Self:
         """From the mean `logits`, and deviations (S, A, draws) from them."""
         available, likelihood = model.process.available, model.likelihood
-        meant = likelihood.meant(nearby_policies(logits, shift, available)).mean(axis=2)
-        leaning = (np.mean(shift**2, axis=2) > WIDE_OPEN**2) & (meant < 0.5) & on_floor(model)
+
+        def averages(rows: slice) -> list[np.ndarray]:
+            policies = nearby_policies(logits[rows], shift[rows], available[rows])
+            own = Multinomial(model.counts[rows]).with_lapse(model.lapse, available[rows])
+            return [
+                np.einsum("sad->sa", own.meant(policies)) / policies.shape[2],
+                _sds(shift[rows]),
+            ]
+
+        meant, sds = by_rows(averages, shift)
+        leaning = (sds > WIDE_OPEN) & (meant < 0.5) & on_floor(model)
         gap = meant - likelihood.meant(softmax(logits, available)[0])
         return type(self)(gap, self.dismissed | leaning)
 
 
 def nearby_policies(logits: np.ndarray, shift: np.ndarray, available: np.ndarray) -> np.ndarray:
     """(S, A, 2 · draws). Wide-open log odds are drawn in, so that they stay in their own mode."""
-    widths = np.sqrt(np.mean(shift**2, axis=2, keepdims=True)) / WIDE_OPEN
-    shift = shift / np.maximum(widths, 1)
+    shift = shift / np.maximum(_sds(shift) / WIDE_OPEN, 1)[..., None]
     return softmax(logits[..., None] + np.dstack([shift, -shift]), available)[0]
+
+
+def _sds(shift: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("sad,sad->sa", shift, shift) / shift.shape[2])
 
 
 def on_floor(model: TabularModel) -> np.ndarray:
