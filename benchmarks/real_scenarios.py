@@ -44,7 +44,7 @@ def ring(states, rng):
 
 def maze(states, rng):
     """A random spanning tree of a square, with a tenth of the other doors open too."""
-    cells = np.arange(states).reshape(round(states**0.5), -1)
+    cells = np.arange(states, dtype=np.int32).reshape(round(states**0.5), -1)
     doors = np.hstack([[each[:-1].ravel(), each[1:].ravel()] for each in (cells, cells.T)])
     keys = sparse.coo_array((1 + rng.random(doors.shape[1]), tuple(doors)), (states, states))
     return walk(csgraph.minimum_spanning_tree(keys) + (keys > 1.9), rng)
