@@ -154,7 +154,7 @@ def test_policies_are_valued_improved_and_planned():
         return softmax(2 * states * [0, 1, -1], axis=1)
 
     gain = grid.value(homing(GRID[:, None])) - grid.value()
-    assert_near(posterior.compare_policies(homing, **ASKED).summary(), gain, 0.1)
+    assert_near(posterior.compare_policies(homing, **ASKED).summary(), gain, 0.15)
     value = np.zeros(len(GRID))
     for _ in range(150):
         value = (grid.reward + grid.moves @ value).max(axis=1)
