@@ -7,7 +7,6 @@ version, which then takes turns with this one, and whose figures stand in bracke
 the share of 90% bands that hold the truth are for the least-squares reward at logged states.
 """
 
-import argparse
 import resource
 import sys
 import time
@@ -22,7 +21,7 @@ from continuous_problems import (
     steering,
     to_frame,
 )
-from processes import in_a_process
+from processes import case_parser, in_a_process
 
 from bayes_irl import ContinuousMDP, Demonstrations, fit
 
@@ -49,11 +48,7 @@ def measure(case):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("cases", nargs="*", default=CASES)
-    parser.add_argument("--beside")
-    parser.add_argument("--alone", action="store_true", help="print one case's bare figures")
-    options = parser.parse_args()
+    options = case_parser(CASES).parse_args()
     if options.alone:
         print(*measure(*options.cases))
         sys.exit()

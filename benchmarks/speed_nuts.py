@@ -10,14 +10,13 @@ Times include the closed form, compilation and warm-up. The lowest bulk effectiv
 and the highest R-hat are over the coefficients, the sampled scales and every reward.
 """
 
-import argparse
 import resource
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
-from processes import in_a_process
+from processes import case_parser, in_a_process
 
 import bayes_irl as birl
 from bayes_irl.front.model_file import read_model
@@ -80,11 +79,8 @@ def print_row(case, version, figures, other=None):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("cases", nargs="*", default=CASES)
-    parser.add_argument("--beside")
+    parser = case_parser(CASES)
     parser.add_argument("--draws", type=int, default=1000, help="in each chain")
-    parser.add_argument("--alone", action="store_true", help="print one case's bare figures")
     options = parser.parse_args()
     if options.alone:
         print(*measure(*options.cases, options.draws))

@@ -5,13 +5,12 @@ uv run python benchmarks/speed_scaling.py [--beside CHECKOUT] [CASE ...]
 `--beside` names a checkout of another version, which then takes turns with this one.
 """
 
-import argparse
 import resource
 import sys
 import time
 
 import numpy as np
-from processes import in_a_process
+from processes import case_parser, in_a_process
 from scenarios import scattered_moves
 
 import bayes_irl as birl
@@ -64,11 +63,7 @@ def measure(case):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("cases", nargs="*", default=CASES)
-    parser.add_argument("--beside")
-    parser.add_argument("--alone", action="store_true", help="print one case's bare figures")
-    options = parser.parse_args()
+    options = case_parser(CASES).parse_args()
     if options.alone:
         print(*measure(*options.cases))
         sys.exit()
