@@ -50,7 +50,7 @@ if TYPE_CHECKING:
 
 # Enough for a mean over the draws, though not for the ends of a band.
 FEW_DRAWS = 200
-# Draws past this many values are read in pieces. Each piece takes a pass over them, so few are made.
+# Draws past this many values are read in pieces. Each takes a pass over them, so few are made.
 HELD_VALUES, MOST_PIECES = 2**25, 8
 NO_TASKS = "This needs the posterior of several tasks, which `fit_tasks` returns."
 
