@@ -26,9 +26,10 @@ def write_archive(
     arrays: dict[str, np.ndarray] = {}
     manifest = json.dumps(_pack(contents, "", arrays)).encode()
     arrays["manifest"] = np.frombuffer(manifest, np.uint8)
+    # Arrays share their dimensions, since each new one takes as long to write as an array.
     stored = xr.Dataset(
         {
-            name: ([f"{name}_{axis}" for axis in range(array.ndim)], array)
+            name: ([f"axis_{axis}_of_{size}" for axis, size in enumerate(array.shape)], array)
             for name, array in arrays.items()
         }
     )
