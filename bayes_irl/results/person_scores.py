@@ -13,6 +13,7 @@ from scipy.special import chdtrc
 
 from bayes_irl.engines.panelists import OwnPolicies
 from bayes_irl.linalg.floats import TINY
+from bayes_irl.linalg.softmax import average
 from bayes_irl.spaces.survey import ChoiceRows
 
 
@@ -30,38 +31,39 @@ class PersonScores:
         # One choice alone says nothing of its region, so all such regions make one.
         is_alone = np.bincount(regions[rows.state], rows.times, regions.max() + 1) <= 1
         regions = np.where(is_alone[regions], regions.max() + 1, regions)
-        self.rows, self.own, self.region = rows, own, regions[rows.state]
-        who, self.first_rows = np.unique(rows.person, return_index=True)
-        self.by_person = rows.by_person(rows.times)[who]
-        places = np.arange(len(self.region))
-        self.by_region = sparse.csr_array((rows.times, (self.region, places)))
-        self.visits = self.by_region.sum(axis=1)[self.region]
-        cells = np.unique(rows.person * (regions.max() + 1) + self.region, return_inverse=True)[1]
-        # For each row: how many of the person's other choices were made in its region.
-        self.fellows = np.bincount(cells, rows.times)[cells] - 1
+        self.rows, self.own, self.state = rows, own, rows.state
+        self.region = region = regions[self.state]
+        who, first_rows = np.unique(rows.person, return_index=True)
+        self.by_person, self.weights = rows.by_person(rows.times)[who], own.weights[first_rows]
+        places = np.arange(len(region))
+        self.by_region = sparse.csr_array((rows.times, (region, places)))
+        visits = self.by_region.sum(axis=1)
+        others = np.where(visits > 1, visits - 1, np.inf)
+        self.shares = 1 / (others[:, None] + 1)
+
         follows = is_ordered & (rows.before[1:] >= 0) & (np.diff(rows.episode) == 0)
-        self.later = 1 + np.flatnonzero(follows & (np.diff(rows.person) == 0))
+        pairs = 2 * rows.times[:-1] * (follows & (np.diff(rows.person) == 0))
+        # It sums a value for each row but the first, where that makes a pair with the one before.
+        self.by_sequel = self.by_person[:, 1:] @ sparse.diags_array(pairs, dtype=float)
+        cells = np.unique(rows.person * (regions.max() + 1) + region, return_inverse=True)[1]
+        # For each row: how many choices in its region it is paired with.
+        fellows = np.bincount(cells, rows.times)[cells] - 1.0
+        fellows[1:] -= pairs * (np.diff(region) == 0)
+        # Taking out a region's mean leaves two errors there with a negative covariance. This gives
+        # its size over each person's pairs, from the regions' sums of squares.
+        covariances = fellows / (others * (others + 1))[region], (places, region)
+        self.shared = self.by_person @ sparse.csr_array(covariances)
 
     def along(self, direction: np.ndarray) -> PersonTest:
         """`direction` (n, A) is a change of the logits. Draws of the own policies are averaged."""
-        rows, later, times = self.rows, self.later, self.rows.times[:, None]
-        values = direction[rows.state]
-        errors = direction.ravel()[rows.pair, None] - (values[:, None] @ self.own.draws)[:, 0]
-        others = np.where(self.visits > 1, self.visits - 1, np.inf)[:, None]
-        errors -= (self.by_region @ errors)[self.region] / (others + 1)
-        squares = errors**2
-        # Taking out the mean leaves two errors in one region with minus this covariance.
-        shared = (self.by_region @ squares)[self.region] / (others * (others + 1))
-
-        products = self.fellows[:, None] * shared - squares
-        fourths = squares**2
-        pairs = 2 * times[later - 1]
-        is_near = (self.region[later] == self.region[later - 1])[:, None]
-        products[later] -= pairs * (errors[later] * errors[later - 1] + is_near * shared[later])
-        fourths[later] += pairs * squares[later] * squares[later - 1]
+        expected = average(direction[self.state], self.own.draws)
+        errors = direction.ravel()[self.rows.pair, None] - expected
+        errors -= (self.shares * (self.by_region @ errors))[self.region]
+        squares, sequels, weights = errors**2, errors[1:] * errors[:-1], self.weights
         total, size = self.by_person @ errors, self.by_person @ squares
-        weights, paired = self.own.weights[self.first_rows], size**2 - self.by_person @ fourths
-        scores = np.sum(weights * (total**2 + self.by_person @ products), axis=1)
+        products = total**2 - size - self.by_sequel @ sequels
+        scores = np.sum(weights * (products + self.shared @ (self.by_region @ squares)), axis=1)
+        paired = size**2 - self.by_person @ squares**2 - self.by_sequel @ sequels**2
         variance = 2 * np.sum(weights * paired)
         if variance <= np.sqrt(TINY):
             return PersonTest(1.0, 0.0)
