@@ -79,7 +79,7 @@ class WideTable(NamedTuple):
         return cls(
             names,
             codes,
-            each(chosen, "`chosen`") if is_several else chosen,  # type: ignore[arg-type]
+            each(chosen, "`chosen`") if is_several else chosen,
             {
                 name: each(given, f"`attributes`: {show(name)}")
                 for name, given in attributes.items()

@@ -45,7 +45,7 @@ def deferred_dataset(
         shape = tuple(coordinates.sizes[each] for each in dimensions)
         lazy[name] = dimensions, indexing.LazilyIndexedArray(_Deferred(shape, compute, dtype))
     # Opening it makes xarray keep what was read, and copy before it writes.
-    return xr.open_dataset(coordinates.assign(lazy), engine=_InMemory)  # type: ignore[arg-type]
+    return xr.open_dataset(coordinates.assign(lazy), engine=_InMemory)
 
 
 def plain_labels(labels: pd.Index) -> np.ndarray:

@@ -22,7 +22,7 @@ class TimedSpace(TabularSpace):
     """With a `horizon`, the features' values are (T, S, A, K) if any of them changes over time."""
 
     @cached_property
-    def layers(self) -> HorizonLayers | None:  # type: ignore[override]
+    def layers(self) -> HorizonLayers | None:
         return None if self.horizon is None else HorizonLayers(self)
 
     def survey(self, demos: Demonstrations | None) -> "Survey":

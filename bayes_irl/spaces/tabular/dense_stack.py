@@ -84,7 +84,7 @@ class DenseStack(Stack):
         self.size, self.discounts = len(discounts), discounts
 
     @cached_property
-    def transitions(self) -> sparse.csr_array:  # type: ignore[override]
+    def transitions(self) -> sparse.csr_array:
         return repeated(self.problem.transitions, self.size)
 
     def shaping(self, potential: np.ndarray) -> np.ndarray:

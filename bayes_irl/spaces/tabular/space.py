@@ -257,7 +257,7 @@ class TabularSpace(Space):
         if changes.get("horizon", self.horizon) is not None:
             deadline = ("horizon", "final_value", "first_step")
             arguments |= {name: getattr(self, name) for name in deadline}
-        changed = type(self)(**arguments | changes)  # type: ignore[arg-type]
+        changed = type(self)(**arguments | changes)
         if "transitions" not in changes:
             changed.uncertainty = self.uncertainty
         changed.has_extra_end = self.has_extra_end and changed.states.equals(self.states)
