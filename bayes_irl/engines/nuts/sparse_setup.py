@@ -127,13 +127,7 @@ def _at_smooth_mean(linear: Linearised, point: Point) -> tuple[Linearised, np.nd
 
 
 def _precision(linear: WithResidual) -> sparse.csr_array:
-    """The matrix of `linear.system`, which an iterative solver never forms."""
-    process = linear.process
-    blocks = linear.weigh @ np.tile(np.eye(process.n_actions), (process.n_states, 1, 1))
-    states = np.arange(process.n_states + 1)
-    weights = sparse.bsr_array((blocks, states[:-1], states)).tocsr()
-    prior = linear.model.potential_precision + sparse.diags_array(1.0 * ~process.live)
-    return sparse.csr_array(process.shaping.T @ (weights @ process.shaping) + prior)
+    return linear.process.normal_matrix(linear.weigh, linear.model.potential_precision)
 
 
 def _smooth_maps(mixture: Mixture, inputs: Inputs) -> dict[str, ScaleMap]:

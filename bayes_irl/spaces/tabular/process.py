@@ -113,44 +113,53 @@ class Process:
             return DenseSystem(matrix.toarray())
         return IterativeSystem(matrix.dot, matrix.diagonal(), matrix.T.dot)
 
-    def normal_system(self, weights: Blocks, precision: sparse.csr_array) -> System:
+    def normal_matrix(self, weights: Blocks, precision: sparse.csr_array) -> sparse.csr_array:
         """BᵀWB + precision, for symmetric `weights` W and a `precision` (S, S)."""
         prior = precision + self._terminal_identity
         if self.stencil is not None:
-            return self._normal_solver.factorise(self.stencil.normal_matrix(weights, prior))
-        none = sparse.csr_array((0, self.n_states))
-        lefts, rights = (
-            sparse.vstack([none, *(self.averager(x[side]) @ self.shaping for x in weights.factors)])
-            for side in (0, 1)
-        )
-        if self.method == "dense" and self._dense_shaping is not None:
-            root = self._dense_shaping * np.sqrt(weights.diagonal).reshape(-1, 1)
-            return DenseSystem(
-                root.T @ root + lefts.T.toarray() @ rights.toarray() + prior.toarray()
-            )
-        rows = sparse.vstack([self.shaping, rights], "csr")
-        weighted = sparse.diags_array(weights.diagonal.ravel()) @ self.shaping
-        weighted = sparse.vstack([weighted, lefts], "csr")
-        columns = weighted.T.tocsr()
+            return self.stencil.normal_matrix(weights, prior)
+        weighted, rows = self._normal_factors(weights)
+        return weighted.T.tocsr() @ rows + prior
+
+    def normal_system(self, weights: Blocks, precision: sparse.csr_array) -> System:
+        """Of the `normal_matrix`."""
+        if self.method == "sparse":
+            return self._normal_solver.factorise(self.normal_matrix(weights, precision))
+        prior = precision + self._terminal_identity
         if self.method == "iterative":
             # The product is far denser than its factors, so it is never formed.
-            scale = weighted.multiply(rows).sum(axis=0)
+            weighted, rows = self._normal_factors(weights)
+            columns, scale = weighted.T.tocsr(), weighted.multiply(rows).sum(axis=0)
             return IterativeSystem(
                 lambda x: columns @ (rows @ x) + prior @ x, scale + prior.diagonal()
             )
-        matrix = columns @ rows + prior
-        if self.method == "dense":
-            return DenseSystem(matrix.toarray())
-        return self._normal_solver.factorise(matrix)
+        if self._dense_shaping is None:
+            return DenseSystem(self.normal_matrix(weights, precision).toarray())
+        root = self._dense_shaping * np.sqrt(weights.diagonal).reshape(-1, 1)
+        lefts, rights = (each.toarray() for each in self._low_rank_factors(weights))
+        return DenseSystem(root.T @ root + lefts.T @ rights + prior.toarray())
 
     def normal_inverse(
         self, weights: Blocks, precision: sparse.csr_array
     ) -> sparse.csr_array | None:
-        """That system's inverse on the stencil's pattern, where that is cheap."""
+        """That matrix's inverse on the stencil's pattern, where that is cheap."""
         if self.stencil is None:
             return None
-        matrix = self.stencil.normal_matrix(weights, precision + self._terminal_identity)
-        return self._normal_solver.selected_inverse(matrix)
+        return self._normal_solver.selected_inverse(self.normal_matrix(weights, precision))
+
+    def _normal_factors(self, weights: Blocks) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """L and R such that BᵀWB = LᵀR."""
+        lefts, rights = self._low_rank_factors(weights)
+        weighted = sparse.diags_array(weights.diagonal.ravel()) @ self.shaping
+        return sparse.vstack([weighted, lefts], "csr"), sparse.vstack([self.shaping, rights], "csr")
+
+    def _low_rank_factors(self, weights: Blocks) -> list[sparse.csr_array]:
+        """The same for the weights without their diagonal."""
+        none = sparse.csr_array((0, self.n_states))
+        return [
+            sparse.vstack([none, *(self.averager(x[side]) @ self.shaping for x in weights.factors)])
+            for side in (0, 1)
+        ]
 
     @cached_property
     def stencil(self) -> Stencil | None:
