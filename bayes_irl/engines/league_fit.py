@@ -18,9 +18,10 @@ from bayes_irl.engines.batching import position_batches
 from bayes_irl.engines.closed_form.league import pairing_noise
 from bayes_irl.engines.closed_form.league.approximate import fit_league
 from bayes_irl.engines.closed_form.league.league import League
-from bayes_irl.engines.closed_form.league.matchmaking import rivals_are_alike
+from bayes_irl.engines.closed_form.league.matchmaking import lacks_modes, with_schedule
 from bayes_irl.engines.closed_form.league.mixture import Ratings
 from bayes_irl.engines.closed_form.league.propagation import log_likelihood
+from bayes_irl.engines.closed_form.league.schedule import most_modes
 from bayes_irl.engines.closed_form.league.win_graph import WinGraph
 from bayes_irl.engines.estimates import LeastSquaresReward
 from bayes_irl.engines.findings import MOSTLY_PRIOR, Identification, Interval, Verdict, band_levels
@@ -61,11 +62,15 @@ class LeagueFit(Fit):
 
     fit_policy = staticmethod(tabular_two_step.fit_policy)
     shape_reward = staticmethod(tabular_two_step.shape_reward)
+    # It settles the prior for any fit of items, however few they are.
+    with_schedule = staticmethod(with_schedule)
 
     @staticmethod
     def suits(model: Model, settings: Settings) -> bool:
-        is_large = len(model.coefficients) > MOST_DENSE
-        return is_large and settings.method == "closed_form" and League.describes(model)
+        if settings.method != "closed_form" or not League.describes(model):
+            return False
+        # Only this fit can add a doubt to its bands.
+        return len(model.coefficients) > MOST_DENSE or League(model).doubt is not None
 
     @classmethod
     def run(cls, model: Model, settings: Settings, given: Chains | None = None) -> Self:
@@ -217,23 +222,27 @@ class LeagueFit(Fit):
         if self._graph.is_open(unknowns):
             return findings.ONE_SIDED
         variance = unknowns @ gaussian.solve(unknowns[:, None])[:, 0]
-        is_weak = variance > MOSTLY_PRIOR * unknowns**2 @ self._prior_variances
-        return findings.WEAK if is_weak else findings.PINNED
+        spread, trends = self.ratings.centre.spread, unknowns @ self._league.trends
+        at_first = unknowns**2 @ (1 / self._league.prior_precision(spread))
+        at_first += spread**2 * trends @ trends
+        return findings.WEAK if variance > MOSTLY_PRIOR * at_first else findings.PINNED
 
     def set_by_data(self) -> np.ndarray:
         found, sums = self.identification, self._league.coefficients
         variances = self.ratings.central_gaussian.variances(sums)
-        is_weak = variances > MOSTLY_PRIOR * (sums.squares @ self._prior_variances)
+        is_weak = variances > MOSTLY_PRIOR * self._league.prior_variances(
+            self.ratings.centre.spread, sums
+        )
         return ~(found.unidentified | found.unbounded_below | found.unbounded_above | is_weak)
 
     def trouble(self) -> list[str]:
         found = []
-        if rivals_are_alike(self.ratings):
+        if lacks_modes(self._league):
             found.append(
-                "Items mostly meet rivals of like strength. If only this table's own results "
-                "paired them, as in a Swiss tournament, that does no harm. If divisions or earlier "
-                "ratings did, the strengths are drawn too close together and their bands are far "
-                "too narrow. Add the earlier games, or explain the items by `features`."
+                "The schedule has more divisions, or stretches of a ladder, than the "
+                f"{most_modes(self._league)} that the prior can follow. If they differ in "
+                "strength, the bands on items that are far apart are too narrow. Fit fewer at a "
+                "time, or explain the items by `features`."
             )
         if not self.converged:
             found.append("The closed form did not converge, so its means and bands may be wrong.")
@@ -282,10 +291,6 @@ class LeagueFit(Fit):
     @cached_property
     def _graph(self) -> WinGraph:
         return WinGraph(self._league)
-
-    @property
-    def _prior_variances(self) -> np.ndarray:
-        return 1 / self._league.prior_precision(self.ratings.centre.spread)
 
     @cached_property
     def _floor_root(self) -> sparse.csr_array:

@@ -118,7 +118,7 @@ def fit(
     model = Model.build(task, features, residual, *priors, terms, people, lapse, discount_prior)
     if preferences is not None:
         model = with_verdicts(model, preferences, demos is not None)
-    return fitted(model, settings)
+    return fitted(LeagueFit.with_schedule(model), settings)
 
 
 @type_checked

@@ -54,6 +54,11 @@ class Sums:
         total = sum((np.einsum("rd,rd->r", each, each) for each in sums), np.zeros(()))
         return total / sum(block.shape[1] for block in blocks)
 
+    def squared_norms(self, columns: np.ndarray) -> np.ndarray:
+        """Of each row's products with some `columns` (n, k), of which there may be none."""
+        blocks = [columns[:, start : start + BLOCK] for start in range(0, columns.shape[1], BLOCK)]
+        return columns.shape[1] * self.mean_squares(blocks) if blocks else np.zeros(1)
+
     @cached_property
     def _couples(self) -> list[tuple[np.ndarray, ...]]:
         """For each two places in a row: the rows that have both, their columns and products."""
@@ -69,7 +74,7 @@ class SparseGaussian(ABC):
     """Its mean is 0, and its precision is `diag(own) + sums.T @ diag(weights) @ sums`."""
 
     def __init__(self, sums: Sums, weights: np.ndarray, own: np.ndarray) -> None:
-        self._sums, self._weights, self._own = sums, weights, own
+        self._sums, self._weights, self.own = sums, weights, own
         products = _scaled(sums.transposed, weights) @ sums.matrix
         self.precision = products + sparse.diags_array(own, format="csr")
         self.precision.sort_indices()
@@ -97,7 +102,7 @@ class FactoredGaussian(SparseGaussian):
         return scipy.linalg.cho_solve((self._upper, False), rhs, check_finite=False)
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        normal = rng.standard_normal((len(self._own), count))
+        normal = rng.standard_normal((len(self.own), count))
         return scipy.linalg.solve_triangular(self._upper, normal, check_finite=False)
 
     def variances(self, sums: Sums) -> np.ndarray:
@@ -132,13 +137,13 @@ class IterativeGaussian(SparseGaussian):
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """The solve of noise that has the precision as its covariance."""
         noise = rng.standard_normal((len(self._weights), count), np.float32)
-        rhs = self._root @ noise + self._own[:, None] ** 0.5 * rng.standard_normal(
-            (len(self._own), count)
+        rhs = self._root @ noise + self.own[:, None] ** 0.5 * rng.standard_normal(
+            (len(self.own), count)
         )
         # The slowest direction is a group of values that only their own precisions hold in place.
         # A residual there is magnified by the inverse of their share of the diagonal. The very
         # least share is passed over, since it may be that of a lone value in every sum.
-        slowest = np.quantile(self._own * self.conditional, 1 / len(self._own), method="higher")
+        slowest = np.quantile(self.own * self.conditional, 1 / len(self.own), method="higher")
         return self._iterate(rhs, DRAW_ERROR * slowest).solution
 
     def variances(self, sums: Sums) -> np.ndarray:
@@ -153,7 +158,7 @@ class IterativeGaussian(SparseGaussian):
     def log_determinant(self) -> float:
         def estimate(place: int) -> float:
             rng = np.random.default_rng([*self._seed, place, 1])
-            signs = rng.choice([-1.0, 1.0], (len(self._own), self._sizes[place]))
+            signs = rng.choice([-1.0, 1.0], (len(self.own), self._sizes[place]))
             rhs = signs / np.sqrt(self.conditional)[:, None]
             return self._iterate(rhs, TOLERANCE**0.5).log_determinant()
 
@@ -177,6 +182,45 @@ class IterativeGaussian(SparseGaussian):
     def _iterate(self, rhs: np.ndarray, tolerance: float) -> Iterated:
         jacobi = self.conditional[:, None]
         return conjugate_gradients(self.precision.dot, lambda x: jacobi * x, rhs, tolerance)
+
+
+class TrendedGaussian:
+    """A `plain` Gaussian whose prior, the `own` precisions, gains the covariance of some `trends`.
+
+    The values are then a rest, plus the trends (n, k) times standard normal sizes. Given those, the
+    rest has the plain covariance, so all that they add is of rank k. `more` is the root of a
+    further covariance, which the sums do not bear on.
+    """
+
+    def __init__(
+        self, plain: SparseGaussian, trends: np.ndarray, more: np.ndarray | None = None
+    ) -> None:
+        self.plain, pulls = plain, plain.own[:, None] * trends
+        # How far the rest gives way to each unit of a size.
+        yielded = plain.solve(plain.precision @ trends - pulls) if trends.size else trends
+        self._moved = trends - yielded
+        # What the sums tell of the sizes (k, k).
+        self.information = pulls.T @ yielded
+        self._upper = scipy.linalg.cholesky(np.eye(trends.shape[1]) + self.information)
+        # Roots of the sizes' covariance, and of what it adds to the rest's and to the values'.
+        self.size_root = scipy.linalg.solve_triangular(self._upper, np.eye(len(self._upper)))
+        self.rest_root, self.root = yielded @ self.size_root, self._moved @ self.size_root
+        if more is not None:
+            self.root = np.hstack([self.root, more])
+
+    def size_scores(self, scores: np.ndarray) -> np.ndarray:
+        """From a log likelihood's slope in the values at 0, with the rest integrated out."""
+        return self._moved.T @ scores
+
+    def solve(self, rhs: np.ndarray) -> np.ndarray:
+        return self.plain.solve(rhs) + self.root @ (self.root.T @ rhs)
+
+    def variances(self, sums: Sums) -> np.ndarray:
+        return self.plain.variances(sums) + sums.squared_norms(self.root)
+
+    def log_determinant(self) -> float:
+        """Of the precision of the rest and the sizes together."""
+        return self.plain.log_determinant() + 2 * float(np.log(self._upper.diagonal()).sum())
 
 
 def block_sizes(count: int) -> list[int]:

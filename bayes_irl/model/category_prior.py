@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import scipy.linalg
 from scipy import sparse
 
 from bayes_irl.linalg.softmax import like
@@ -49,3 +50,52 @@ class CategoryPrior(GaussianPrior):
         """Each one's members, and their places counted from 1."""
         members = (np.flatnonzero(self.variable == x) for x in range(self.variable.max() + 1))
         return [(each, like(np.arange(1.0, len(each) + 1), values)) for each in members]
+
+
+class TrendedPrior(GaussianPrior):
+    """A `plain` prior, plus each column of `trends` (K, k) times a standard normal.
+
+    `doubt` (K,) is one sd of an error along the trends that no data of the same kind would show.
+    It is no part of the density, and an engine adds it to the posterior.
+
+    `whiten` and `colour` need no dense matrix, and differ from the triangular `root` by a rotation.
+    """
+
+    plain: CategoryPrior
+    trends: np.ndarray
+    doubt: np.ndarray | None
+
+    def __init__(
+        self, plain: CategoryPrior, trends: np.ndarray, doubt: np.ndarray | None, description: str
+    ) -> None:
+        vars(self).update(
+            mean=plain.mean, plain=plain, trends=trends, doubt=doubt, description=description
+        )
+
+    @cached_property
+    def root(self) -> sparse.csr_array:  # type: ignore[override]
+        wide = self.colour(eye := np.eye(len(self.mean)))
+        lower = scipy.linalg.cholesky(wide @ wide.T, lower=True)
+        return sparse.csr_array(scipy.linalg.solve_triangular(lower, eye, lower=True))
+
+    def whiten(self, deviations: np.ndarray) -> np.ndarray:
+        return self._along_trends(self.plain.whiten(deviations), -0.5)
+
+    def colour(self, normal: np.ndarray) -> np.ndarray:
+        return self.plain.colour(self._along_trends(normal, 0.5))
+
+    def stretched(self, factors: np.ndarray | float) -> Self:
+        trends = self.trends * np.reshape(factors, (-1, 1))
+        return type(self)(self.plain.stretched(factors), trends, self.doubt, self.description)
+
+    @cached_property
+    def _axes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Those of the covariance once the plain prior is whitened, and its variances on them."""
+        whitened = self.plain.whiten(self.trends)
+        axes, sds, _ = np.linalg.svd(whitened, full_matrices=False)
+        # Round-off must not tie the values that have no trend to those that do.
+        return axes * whitened.any(axis=1, keepdims=True), 1 + sds**2
+
+    def _along_trends(self, values: np.ndarray, power: float) -> np.ndarray:
+        axes, variances = self._axes
+        return values + axes * (variances**power - 1) @ (axes.T @ values)

@@ -16,7 +16,7 @@ from bayes_irl.results.files import write_atomically
 from bayes_irl.storage.labels import pack_index, unpack_index
 
 FORMAT = "bayes_irl posterior"
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 
 def write_archive(

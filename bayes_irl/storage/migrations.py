@@ -38,7 +38,12 @@ def _from_3(old: Tree) -> Tree:
     return old
 
 
-MIGRATIONS: dict[int, Callable[[Tree], Tree]] = {1: _from_1, 2: _from_2, 3: _from_3}
+def _from_4(old: Tree) -> Tree:
+    """Format 5 only added the prior for a schedule in which like meets like."""
+    return old
+
+
+MIGRATIONS: dict[int, Callable[[Tree], Tree]] = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4}
 
 
 def _finite_from_2(old: Tree) -> Tree:

@@ -44,7 +44,7 @@ from bayes_irl.engines.settings import Settings
 from bayes_irl.engines.tabular_fit import TabularFit
 from bayes_irl.engines.tasks_fit import TasksFit
 from bayes_irl.linalg.quantiles import Marginals
-from bayes_irl.model.category_prior import CategoryPrior
+from bayes_irl.model.category_prior import CategoryPrior, TrendedPrior
 from bayes_irl.model.chances import Chance
 from bayes_irl.model.likelihoods import Choices, KnownPolicy
 from bayes_irl.model.model import Model, ModelTask
@@ -120,6 +120,7 @@ SCHEMA = {
     "covariates": Record(Covariates, "people names values"),
     "gaussian prior": Record(GaussianPrior, "mean root description"),
     "category prior": Record(CategoryPrior, "sds variable description"),
+    "trended prior": Record(TrendedPrior, "plain trends doubt description"),
     "scale": Record(Scale, "name fixed log_density description"),
     "chance": Record(Chance, "name fixed log_density description is_optional"),
     # The data.

@@ -146,18 +146,6 @@ def test_the_check_finds_pairings_with_odds_of_their_own(tmp_path):
     assert set(fit(chain, advantage=False).check()["result"]) == {"not testable"}
 
 
-def test_a_schedule_that_follows_the_strengths_is_warned_of():
-    rng = np.random.default_rng(6)
-    home = rng.integers(200, size=4000)
-    away = np.clip(home + rng.integers(-40, 41, 4000), 0, 199)
-    strengths = 1.5 * rng.normal(size=200)
-    for each, is_warned in (strengths, False), (np.sort(strengths), True):
-        won = 1 * (rng.random(4000) < expit(each[home] - each[away]))
-        games = pd.DataFrame({"home": home, "away": away, "won": won, "lost": 1 - won})
-        trouble = fit(games[home != away], advantage=False).trouble
-        assert any("like strength" in sentence for sentence in trouble) == is_warned
-
-
 def test_weights_that_bear_on_the_games_widen_the_bands(monkeypatch):
     games = season(4, 30, 2000)[0]
     games["weight"] = np.where(games["home"] % 10 == 1, 8.0, 1.0)

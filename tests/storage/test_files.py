@@ -107,7 +107,7 @@ def test_a_loaded_posterior_answers_further_questions(posterior, saved):
 
 def test_plain_xarray_opens_the_file(posterior, saved):
     tree = xr.load_datatree(saved)
-    assert tree.attrs["format_version"] == 4
+    assert tree.attrs["format_version"] == 5
     xr.testing.assert_equal(tree.posterior.coefficients, posterior.draws.posterior.coefficients)
     np.testing.assert_array_equal(
         tree.reward["sd"].values.ravel(), posterior.summary("reward")["sd"]
@@ -163,7 +163,7 @@ def test_the_schema_has_not_moved():
         for tag, record in SCHEMA.items()
     }
     digest = hashlib.sha256(json.dumps(keys, sort_keys=True).encode()).hexdigest()
-    assert (FORMAT_VERSION, digest[:12]) == (4, "9170c0e878b8")
+    assert (FORMAT_VERSION, digest[:12]) == (5, "6c5a4078bca2")
 
 
 def test_a_failed_write_leaves_the_old_file(posterior, saved, monkeypatch):

@@ -137,7 +137,9 @@ def learn_spreads(spreads: Spreads, fit: Callable[[np.ndarray], list[Strengths]]
     fits = [fit(spreads.values)]
     while True:
         by_group = list(zip(*fits, strict=True))
-        density = np.array([_density(each, spreads, index) for index, each in enumerate(by_group)])
+        density = np.array(
+            [spread_density(each, spreads, index) for index, each in enumerate(by_group)]
+        )
         wanted = [spreads.quantile(density, score) for score in (0, 2, -2)]
         reach = np.minimum(np.log(wanted[1] / wanted[2]) / 4, 0.3)
         for values in wanted:
@@ -152,7 +154,7 @@ def _covered(fits: tuple[Strengths, ...], spread: np.ndarray, reach: float) -> b
     return any(abs(np.log(spread / each.spread)) < reach or not each.moves(spread) for each in fits)
 
 
-def _density(fits: tuple[Strengths, ...], spreads: Spreads, index: int) -> np.ndarray:
+def spread_density(fits: tuple[Strengths, ...], spreads: Spreads, index: int) -> np.ndarray:
     """Between two fits, the slope passes from what one says to what the other does."""
     ordered, width = sorted(fits, key=lambda each: each.spread), spreads.widths[index]
     places = np.log([each.spread / width for each in ordered])

@@ -1,12 +1,12 @@
 """A model of comparisons, as sparse arrays at temperature 1.
 
 The *unknowns* are the base's strength, and then one for each feature: a strength, or the advantage.
-Their priors are independent, so the posterior's precision is as sparse as the schedule.
+But for a few `trends` their priors are independent, so the precision is as sparse as the schedule.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import cast
+from typing import Self, cast
 
 import numpy as np
 from scipy import sparse
@@ -15,7 +15,7 @@ from bayes_irl.data.demonstrations import Demonstrations
 from bayes_irl.data.sparse_features import SparseFeatures
 from bayes_irl.engines.closed_form.spreads import Spreads, joined_prior
 from bayes_irl.linalg.sparse_gaussian import Sums
-from bayes_irl.model.category_prior import CategoryPrior
+from bayes_irl.model.category_prior import CategoryPrior, TrendedPrior
 from bayes_irl.model.model import Model
 from bayes_irl.spaces.tabular.space import TabularSpace
 
@@ -25,17 +25,22 @@ class League:
     source: Model
 
     @staticmethod
-    def describes(model: Model) -> bool:
-        """Whether the items' strengths, under their default prior, are all that is learnt."""
-        term, space = model.coefficients, model.task.space
-        has_more = model.has_residual or model.chances or model.has_people or model.potential_prior
+    def has_items(model: Model) -> bool:
+        """Whether a log compares items that have strengths under their default prior."""
+        term = model.coefficients
         return (
             isinstance(term.features, SparseFeatures)
-            and isinstance(term.prior, CategoryPrior)
+            and isinstance(term.prior, CategoryPrior | TrendedPrior)
             and model.task.likelihood.demos is not None
-            and not (has_more or space.discount or space.horizon or len(model.columns) > 1)
-            and bool(cast(TabularSpace, space).available.all())
+            and not (model.task.space.discount or model.task.space.horizon)
+            and bool(cast(TabularSpace, model.task.space).available.all())
         )
+
+    @staticmethod
+    def describes(model: Model) -> bool:
+        """Whether the items' strengths are all that is learnt."""
+        has_more = model.has_residual or model.chances or model.has_people or model.potential_prior
+        return League.has_items(model) and not (has_more or len(model.columns) > 1)
 
     @property
     def space(self) -> TabularSpace:
@@ -64,8 +69,66 @@ class League:
         return cast(Spreads, joined_prior(self.source, None)[1])
 
     def prior_precision(self, spread: float) -> np.ndarray:
-        sds = np.append(1, cast(CategoryPrior, self.source.coefficients.prior).sds)
-        return np.where(self.is_item, spread, sds) ** -2.0
+        """Of each unknown, apart from the `trends`."""
+        return np.where(self.is_item, spread, np.append(1, self._plain_prior.sds)) ** -2.0
+
+    @cached_property
+    def trends(self) -> np.ndarray:
+        """(unknowns, k) each adds to the strengths, times the spread and a standard normal."""
+        if not isinstance(prior := self.source.coefficients.prior, TrendedPrior):
+            return np.zeros((len(self.is_item), 0))
+        return self._centred(prior.trends)
+
+    @property
+    def doubt(self) -> np.ndarray | None:
+        """(unknowns, 1) see `TrendedPrior`."""
+        prior = self.source.coefficients.prior
+        if not isinstance(prior, TrendedPrior) or prior.doubt is None:
+            return None
+        return self._centred(prior.doubt[:, None])
+
+    def _centred(self, leads: np.ndarray) -> np.ndarray:
+        """From columns of coefficients to the unknowns, whose items add up to 0."""
+        leads = np.pad(leads, [(1, 0), (0, 0)])
+        return leads - np.outer(self.is_item, leads[self.is_item].mean(axis=0))
+
+    def with_trends(self, trends: np.ndarray, doubt: np.ndarray | None = None) -> Self:
+        """Each must add up to 0 over the items."""
+        plain, others = self._plain_prior, self.source.terms[1:]
+        words = f"{plain.description}; rivals may be alike"
+        leads = self.coefficients.matrix
+        prior = TrendedPrior(plain, leads @ trends, None if doubt is None else leads @ doubt, words)
+        term = replace(self.source.coefficients, prior=prior)
+        other = type(self)(replace(self.source, terms=(term, *others)))
+        # Nothing else that was worked out depends on the trends.
+        vars(other).update(vars(self) | {"source": other.source, "trends": trends})
+        return other
+
+    def trend_sizes(self, values: np.ndarray) -> np.ndarray:
+        """(k,) the likeliest multiples of the `trends` in some `values` of the unknowns."""
+        trends = self.trends
+        return np.linalg.solve(np.eye(trends.shape[1]) + trends.T @ trends, trends.T @ values)
+
+    def prior_pull(self, spread: float, values: np.ndarray) -> np.ndarray:
+        """The prior's whole precision times some `values` of the unknowns."""
+        return self.prior_precision(spread) * (values - self.trends @ self.trend_sizes(values))
+
+    def prior_variances(self, spread: float, sums: Sums) -> np.ndarray:
+        own = sums.squares @ (1 / self.prior_precision(spread))
+        return own + spread**2 * sums.squared_norms(self.trends)
+
+    @property
+    def _plain_prior(self) -> CategoryPrior:
+        prior = self.source.coefficients.prior
+        return prior.plain if isinstance(prior, TrendedPrior) else cast(CategoryPrior, prior)
+
+    @cached_property
+    def sides(self) -> np.ndarray:
+        """(S, 2) the unknowns of each pairing's first item and its second."""
+        odds = self.odds.matrix.tocoo()
+        sides, own = np.empty((odds.shape[0], 2), int), self.is_item[odds.col]
+        sides[odds.row[own], 1 * (odds.data[own] < 0)] = odds.col[own]
+        return sides
 
     @cached_property
     def unknowns(self) -> Sums:

@@ -21,8 +21,8 @@ from bayes_irl.linalg.sparse_gaussian import (
     BLOCK,
     FactoredGaussian,
     IterativeGaussian,
-    SparseGaussian,
     Sums,
+    TrendedGaussian,
     block_sizes,
 )
 from bayes_irl.linalg.threads import in_parallel
@@ -50,19 +50,20 @@ class Ratings:
         return self.nodes[len(self.nodes) // 2]
 
     @cached_property
-    def gaussians(self) -> list[SparseGaussian]:
-        league, found = self.league, list[SparseGaussian]()
+    def gaussians(self) -> list[TrendedGaussian]:
+        league, found = self.league, list[TrendedGaussian]()
         for place, (node, probes) in enumerate(zip(self.nodes, self._probes, strict=True)):
             parts = league.odds, node.sites.precision, league.prior_precision(node.spread)
-            found.append(
+            plain = (
                 FactoredGaussian(*parts)
                 if len(league.is_item) <= MOST_EXACT
                 else IterativeGaussian(*parts, probes, [self.seed, 51, place])
             )
+            found.append(TrendedGaussian(plain, node.spread * league.trends, league.doubt))
         return found
 
     @property
-    def central_gaussian(self) -> SparseGaussian:
+    def central_gaussian(self) -> TrendedGaussian:
         return self.gaussians[len(self.nodes) // 2]
 
     def moments(self, sums: Sums) -> np.ndarray:
@@ -125,10 +126,11 @@ class Ratings:
         def draw(block: tuple[int, np.ndarray]) -> np.ndarray:
             (index, positions), node = block, self.nodes[block[0]]
             own = np.random.default_rng([self.seed, 53, positions[0]])
-            gaussian = gaussians[index]
+            gaussian, root = gaussians[index].plain, gaussians[index].root
             values, variance = gaussian.draw(own, len(positions)), gaussian.conditional[:, None]
             squares = variance * (gaussian.precision @ values) ** 2
             values += node.mean[:, None] + node.third[:, None] / (6 * variance) * (squares - 1)
+            values += root @ own.standard_normal((root.shape[1], len(positions)))
             return values if self._lacking is None else values + self._sandwich(own, len(positions))
 
         for (_, positions), values in zip(blocks, in_parallel(draw, blocks), strict=True):

@@ -6,6 +6,7 @@ difference of precisions it needs no cavity, so estimated variances cannot make 
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from scipy.special import expit
 from bayes_irl.engines.closed_form.ascent import Proposal, climb
 from bayes_irl.engines.closed_form.league.league import League
 from bayes_irl.linalg.floats import TINY
-from bayes_irl.linalg.sparse_gaussian import FactoredGaussian, IterativeGaussian, SparseGaussian
+from bayes_irl.linalg.sparse_gaussian import FactoredGaussian, IterativeGaussian, TrendedGaussian
 from bayes_irl.linalg.threads import in_parallel
 
 # Up to this many unknowns, a dense inverse costs a round no more than its probes would.
@@ -50,7 +51,17 @@ class OddsSites(NamedTuple):
         precision = games * chances * expit(-odds)
         return cls(precision, counts[:, 0] - games * chances + precision * odds)
 
-    def mean(self, league: League, gaussian: SparseGaussian) -> np.ndarray:
+    def gaussian(self, league: League, spread: float, seed: int = 0) -> TrendedGaussian:
+        """Of the unknowns. One `seed` gives the same probes, so the rounds have a fixed point."""
+        parts = league.odds, self.precision, league.prior_precision(spread)
+        plain = (
+            FactoredGaussian(*parts)
+            if len(league.is_item) <= MOST_FACTORED
+            else IterativeGaussian(*parts, PROBES, [seed, 50])
+        )
+        return TrendedGaussian(plain, spread * league.trends)
+
+    def mean(self, league: League, gaussian: TrendedGaussian) -> np.ndarray:
         """Of the unknowns, under the `gaussian` of these sites."""
         return gaussian.solve(league.odds.transposed @ self.shift[:, None])[:, 0]
 
@@ -82,18 +93,18 @@ def log_likelihood(counts: np.ndarray, odds: np.ndarray) -> np.ndarray:
 
 def find_mode(league: League, spread: float, start: np.ndarray) -> tuple[np.ndarray, bool]:
     """Of the unknowns by Newton's method, and whether it was reached."""
-    own, counts, odds = league.prior_precision(spread), league.counts, league.odds
+    pull, counts, odds = partial(league.prior_pull, spread), league.counts, league.odds
 
     def propose(here: np.ndarray, _: float) -> Proposal[np.ndarray]:
         sites = OddsSites.at(counts, at := odds.matrix @ here)
-        gradient = odds.transposed @ (sites.shift - sites.precision * at) - own * here
-        step = IterativeGaussian(odds, sites.precision, own, 0, []).solve(gradient[:, None])[:, 0]
+        gradient = odds.transposed @ (sites.shift - sites.precision * at) - pull(here)
+        step = sites.gaussian(league, spread).solve(gradient[:, None])[:, 0]
         slope, before = float(gradient @ step), log_likelihood(counts, at)
 
         def take(share: float) -> tuple[np.ndarray, float]:
             there = here + share * step
             gain = np.sum(log_likelihood(counts, odds.matrix @ there) - before)
-            return there, float(gain - own @ (there**2 - here**2) / 2)
+            return there, float(gain - (there - here) @ pull(there + here) / 2)
 
         return Proposal(slope, 1.0, take, slope < LEAST_GAIN, slope < TOLERANCE**2)
 
@@ -102,21 +113,16 @@ def find_mode(league: League, spread: float, start: np.ndarray) -> tuple[np.ndar
 
 def propagate(
     league: League, spread: float, sites: OddsSites, seed: int, tick: Callable[[], object]
-) -> Propagated:
+) -> tuple[Propagated, TrendedGaussian]:
     """The posterior at one `spread`, starting from some `sites`."""
-    own, odds = league.prior_precision(spread), league.odds
+    odds, at_first = league.odds, league.prior_variances(spread, league.odds)
     step, last, before = 1.0, np.inf, None
     for _ in range(MOST_ROUNDS):
         tick()
-        # Each round has the same probes, so the rounds have a fixed point.
-        gaussian = (
-            FactoredGaussian(odds, sites.precision, own)
-            if len(own) <= MOST_FACTORED
-            else IterativeGaussian(odds, sites.precision, own, PROBES, [seed, 50])
-        )
+        gaussian = sites.gaussian(league, spread, seed)
         mean, variance = sites.mean(league, gaussian), gaussian.variances(league.unknowns)
         # Without a site, its log odds can be no wider than under the prior. An estimate might be.
-        widest = 1 / (sites.precision + 1 / (odds.squares @ (1 / own)))
+        widest = 1 / (sites.precision + 1 / at_first)
         odds_variance = np.minimum(gaussian.variances(odds), widest)
         tilted = tilt(league.counts, sites, odds.matrix @ mean, odds_variance)
         sds, moved = np.sqrt(variance), np.inf
@@ -128,9 +134,11 @@ def propagate(
         before, last = np.array([mean, sds]), moved
         sites = OddsSites(*(a + step * (b - a) for a, b in zip(sites, tilted, strict=False)))
     # To first order each pairing passes its skew on to its own unknowns, as far as they follow it.
-    third = gaussian.conditional**3 * (odds.transposed.power(3) @ (tilted.third / odds_variance**3))
+    passed = odds.transposed.power(3) @ (tilted.third / odds_variance**3)
+    third = gaussian.plain.conditional**3 * passed
     log_mass = float(tilted.log_mass.sum())
-    return Propagated(spread, sites, mean, variance, third, log_mass, bool(moved < TOLERANCE))
+    found = Propagated(spread, sites, mean, variance, third, log_mass, bool(moved < TOLERANCE))
+    return found, gaussian
 
 
 def tilt(

@@ -15,12 +15,8 @@ class WinGraph:
 
     def __init__(self, league: League) -> None:
         self._league, size = league, len(league.is_item)
-        odds = league.odds.matrix.tocoo()
-        sides = np.empty((odds.shape[0], 2), int)
-        own = league.is_item[odds.col]
-        sides[odds.row[own], 1 * (odds.data[own] < 0)] = odds.col[own]
         pairing, side = np.nonzero(league.counts)
-        beaten = sides[pairing, side], sides[pairing, 1 - side]
+        beaten = league.sides[pairing, side], league.sides[pairing, 1 - side]
         self._beat = sparse.csr_array((np.ones(len(side)), beaten), (size, size))
         # Items that games connect, and those that wins connect both ways.
         self.groups = connected_components(self._beat, connection="weak")[1]
