@@ -5,7 +5,7 @@ fitted to what unlike people leave unexplained.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -103,6 +103,13 @@ class Pooled(ABC):
     @abstractmethod
     def solve(self, rewards: np.ndarray) -> np.ndarray:
         """The logits (p, G) of one person, without offsets, after changes (p, G) of the reward."""
+
+    def mirrored(self) -> Iterator[Self]:
+        """The fit at a draw of its residual, and at that draw's mirror image.
+
+        There are none where the residual follows no one's own choices enough to show.
+        """
+        return iter(())
 
     @cached_property
     def policy(self) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Whether unlike people could move a band, from the scores of the pooled fit alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import NamedTuple
@@ -115,10 +115,18 @@ class Screen:
         return self.pooled.panel.weights @ self._information**2 / 2 + NO_INFORMATION**2
 
     @cached_property
+    def _excess(self) -> np.ndarray:
+        """(people, axes) the slope of each one's log likelihood in a variance."""
+        return (self._scores**2 - self._curvature) / 2
+
+    @cached_property
     def _estimate(self) -> tuple[np.ndarray, np.ndarray]:
         """Of the same, by one step from 0, and the standard error."""
         weights, scores, precision = self.pooled.panel.weights, self._scores, self._precision
-        excess = (scores**2 - self._curvature) / 2
+        # On a thin log the fitted residual follows each person's own choices, which biases their
+        # score. A draw of it stands to the log as the truth does.
+        drawn = [replace(self, pooled=each)._excess for each in self.pooled.mirrored()]
+        excess = np.mean(drawn or [self._excess], axis=0)
         # The fitted mean has taken up some of the scores' spread.
         slope = weights @ excess + precision / self._total
         # Rare choices make the excess vary more than a Gaussian's would.
@@ -202,6 +210,10 @@ class Screen:
         visitors /= np.where(visits > 0, visits, 1)
         return self.pooled.centred(slopes * (visitors[:, None] + slopes / 2))
 
+    @cached_property
+    def _offsets(self) -> np.ndarray:
+        return self.offsets(self._tried)
+
     @property
     def _is_plain(self) -> bool:
         estimate, error = self._estimate
@@ -224,7 +236,7 @@ class Screen:
         if not len(self.varying) or self._is_plain:
             return bool(len(self.varying))
         variances = self._likely.moment(1)
-        bias = self._bias(self.offsets(self._tried) @ variances[:, None])[:, 0]
+        bias = self._bias(self._offsets @ variances[:, None])[:, 0]
         errors = self._sampling**2 @ variances + bias**2
         return bool((errors > NEGLIGIBLE * np.diag(self.pooled.covariance)).any())
 
@@ -242,7 +254,7 @@ class Screen:
 
     def first_order(self, count: int, rng: np.random.Generator) -> Correction:
         """From `count` pooled draws to the mean person's, with the spreads integrated out."""
-        pooled, offsets = self.pooled, self.offsets(self._tried)
+        pooled, offsets = self.pooled, self._offsets
         bias = self._bias(offsets)
         sds, likely = np.sqrt(np.diag(pooled.covariance))[:, None], self._likely
         biases, varies = (

@@ -9,6 +9,7 @@ solve. Actions that were never chosen may need more than a Gaussian: see `Unchos
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,14 @@ from bayes_irl.engines.closed_form.tabular.linearised import (
     linearise,
 )
 from bayes_irl.engines.closed_form.tabular.model import TabularModel
-from bayes_irl.engines.closed_form.tabular.scales import ScaleScore, next_scales, score_scales
+from bayes_irl.engines.closed_form.tabular.scales import (
+    MOST_SMALL_PAIRS,
+    ScaleBias,
+    ScaleScore,
+    next_scales,
+    score_scales,
+)
+from bayes_irl.engines.closed_form.tabular.second_order import SecondOrder
 from bayes_irl.engines.closed_form.tabular.smoothness import SmoothPosterior
 from bayes_irl.engines.closed_form.tabular.unchosen import Unchosen
 from bayes_irl.engines.closed_form.tabular.unknowns import Point, Response
@@ -43,6 +51,9 @@ WIDEST_GAP = 30.0
 SCALE_FALL, SCALE_RISE = 1.2, 0.7
 # The gradient from the dynamics' error is wild until a round moves that error by under this share.
 SETTLED = 0.1
+# The scales' bias is found once a round moves the variances by under the first share of themselves,
+# and found again if they have since moved by the second.
+STEADY, STALE = 0.06, 0.25
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,7 @@ class State:
     smooth: np.ndarray | None  # the sds of the smooth term's modes
     coefficients: np.ndarray  # this and the next only start the linear solve
     coordinates: np.ndarray
+    scale_bias: ScaleBias | None = None
 
     @classmethod
     def at(cls, point: Point, linear: Linearised) -> "State":
@@ -121,7 +133,9 @@ def match_moments(
             if not distance < 5 * tolerance:
                 # Later fits start from this state, and the round's own result may have run away.
                 best = solution._replace(state=state, converged=False)
-        if not distance < 1.5 * last:
+        if solution.state.scale_bias is not state.scale_bias:
+            mixer = Anderson()  # the rounds so far led to another fixed point
+        elif not distance < 1.5 * last:
             mixer.restart()
         last = distance
         state = _accelerate(model, state, solution, mixer)
@@ -172,7 +186,7 @@ def _advance(
     """One round, and the distance that it moved."""
     (new, linear, point, *_), moved, shift = _solve(model, state)
     model, policy, change = linear.model, linear.policy, new.coefficients - state.coefficients
-    score, distances = None, [0.0]
+    score, distances, system = None, [0.0], cache(partial(_policy_system, linear))
     if not isinstance(linear, WithResidual) or common.noise is None:
         draws = common.coefficients.shape[1]
         deviations = Response(*(np.zeros((*part.shape, draws)) for part in moved))
@@ -180,8 +194,15 @@ def _advance(
         deviations = linear.perturb(common.noise)
         if learn_scales:
             score = score_scales(linear, moved.dual, deviations.dual)
+            score = score._replace(bias=state.scale_bias)
             scales, distance = next_scales(model.priors, score)
-            new = replace(new, log_scales=log_of(scales))
+            is_steady = distance < 1 or score.is_near(scales, STEADY)
+            if is_steady and _needs_bias(linear, state, score):
+                multiplier = multiplier_of(linear, point, system())
+                order = SecondOrder(linear, system(), state.logits, state.excess, multiplier)
+                bias = order.scale_bias(score, moved.dual, common.noise, deviations.shift)
+                scales, distance = next_scales(model.priors, score := score._replace(bias=bias))
+            new = replace(new, log_scales=log_of(scales), scale_bias=score.bias)
             # These only centre the scales' posterior, so they may be further out than the rest.
             distances.append(distance / 5)
         if linear.smooth is not None and state.smooth is not None:
@@ -197,7 +218,7 @@ def _advance(
         distances.append(distance)
     if not linear.known:
         unchosen = Unchosen.of(linear, point, common, deviations.shift)
-        new = _average_over(linear, new, point, deviations, unchosen)
+        new = _average_over(linear, system(), new, point, deviations, unchosen)
         # Each change counts by its effect on the score, against the score's own noise.
         effect = linear.information * (shift + new.jensen_gap - state.jensen_gap)
         effect += new.covariance - state.covariance
@@ -213,6 +234,22 @@ def _advance(
     whitened = np.linalg.solve(linear.coefficient_root, change)
     distances.append(np.abs(whitened).max(initial=0))
     return Moments(new, linear, point, moved.dual, score, True), float(np.max(distances))
+
+
+def _policy_system(linear: Linearised) -> System:
+    is_own = isinstance(linear, FeaturesOnly)
+    return linear.system if is_own else linear.process.policy_system(linear.policy)
+
+
+def _needs_bias(linear: Linearised, state: State, score: ScaleScore) -> bool:
+    """Whether the linear model's error in the scales could show, and is not yet known here."""
+    model = linear.model
+    if linear.known or model.uncertainty is not None or model.counts.size <= MOST_SMALL_PAIRS:
+        return False
+    if score.bias is not None:
+        return not score.is_near(score.bias.scales, STALE)
+    # In the scales' own sds, the bias is about a third of this.
+    return bool(np.linalg.norm(state.excess[model.visits > 0]) > 1)
 
 
 def _follow_dynamics(
@@ -260,12 +297,14 @@ def multiplier_of(linear: Linearised, point: Point, system: System) -> np.ndarra
 
 
 def _average_over(
-    linear: Linearised, state: State, point: Point, deviations: Response, unchosen: Unchosen | None
+    linear: Linearised,
+    system: System,
+    state: State,
+    point: Point,
+    deviations: Response,
+    unchosen: Unchosen | None,
 ) -> State:
     model, process, available = linear.model, linear.process, linear.process.available
-    system = (
-        linear.system if isinstance(linear, FeaturesOnly) else process.policy_system(linear.policy)
-    )
     flow = linear.information + multiplier_of(linear, point, system)[:, None] * linear.policy
     swings = system.solve(
         model.potential_precision @ deviations.coordinates

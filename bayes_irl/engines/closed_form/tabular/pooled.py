@@ -1,24 +1,33 @@
 """The fit over listed states, as people need it. A vector is a table (S, A), flattened."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
 from bayes_irl.engines.closed_form.people.panel import Panel
 from bayes_irl.engines.closed_form.people.pooled import Correction, Pooled
 from bayes_irl.engines.closed_form.tabular.approximate import Stages
-from bayes_irl.engines.closed_form.tabular.linearised import Linearised, linearise
+from bayes_irl.engines.closed_form.tabular.linearised import (
+    Linearised,
+    Noise,
+    WithResidual,
+    linearise,
+)
 from bayes_irl.engines.closed_form.tabular.mixture import Mixture
 from bayes_irl.engines.closed_form.tabular.model import TabularModel
-from bayes_irl.linalg.softmax import average, log_softmax
+from bayes_irl.engines.closed_form.tabular.scales import MOST_SMALL_PAIRS
+from bayes_irl.linalg.softmax import average, log_softmax, softmax
 from bayes_irl.linalg.solvers import System
 from bayes_irl.spaces.tabular.bellman import solve_bellman
 
 # In temperatures: a Bellman residual that no logit of a person would show.
 TOLERANCE = 1e-7
+# Of the states' mean excess, as a norm. Under it, the residual's error moves the screen for people
+# by half a standard error at most.
+SLIGHT_EXCESS = 0.2
 
 
 @dataclass(eq=False)
@@ -76,6 +85,21 @@ class TabularPooled(Pooled):
             for reward, start in zip(np.moveaxis(whole, -1, 0), starts.T, strict=True)
         )
         return np.column_stack([each.log_policy.ravel() for each in solutions])
+
+    def mirrored(self) -> Iterator[Self]:
+        mixture, model = self.mixture, self.mixture.model
+        if model.uncertainty is not None or self.available.size <= MOST_SMALL_PAIRS:
+            return
+        log_policy = mixture.average([each.log_policy for each in mixture.components])
+        excess = softmax(log_policy, self.available)[1][model.visits > 0]
+        if not self.has_residual or np.linalg.norm(excess) < SLIGHT_EXCESS:
+            return
+        noise = Noise.draw(model, 1, np.random.default_rng([mixture.seed, 58]))
+        shift = cast(WithResidual, self._linear).perturb(noise).shift[..., 0]
+        for each in (shift, -shift):
+            other = replace(self)
+            other.logits, other.counts = self.logits + each, self.counts
+            yield other
 
     def corrected(self, correction: Correction | None) -> Mixture:
         """The mean person's, whose reward has no offsets."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +38,15 @@ LEAST_MASS = 1e-12
 type LogEvidence = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
+class ScaleBias(NamedTuple):
+    """What the linear model's slope in the two variances lacked, at `scales`."""
+
+    scales: np.ndarray
+    trace: np.ndarray  # the score's there
+    slope: np.ndarray
+    error: np.ndarray  # (2, 2) the covariance of what it still lacks
+
+
 class ScaleScore(NamedTuple):
     """The slope and curvature of the log evidence in the two variances, at `scales`."""
 
@@ -44,18 +54,32 @@ class ScaleScore(NamedTuple):
     slope: np.ndarray
     information: np.ndarray
     trace: np.ndarray
+    bias: ScaleBias | None = None
 
     @property
     def observations(self) -> np.ndarray:
         """The effective number of observations of each scale (Satterthwaite's)."""
         return self.trace**2 / (2 * np.maximum(np.diag(self.information), TINY))
 
+    @property
+    def lacking(self) -> np.ndarray:
+        """What the slope lacks here. It fades with the trace, or a large scale would run away."""
+        if self.bias is None:
+            return np.zeros(2)
+        return self.bias.slope * self.trace / (np.maximum(self.trace, self.bias.trace) + TINY)
+
+    def is_near(self, scales: np.ndarray, share: float) -> bool:
+        """Within a `share` of the variances, where each counts as much as the log sees it."""
+        own = self.scales**2
+        return bool(self.trace @ np.abs(scales**2 - own) <= share * self.trace @ own)
+
     def quadratic(self, state: np.ndarray, action: np.ndarray) -> np.ndarray:
         first = (state**2 - self.scales[0] ** 2)[:, None]
         second = (action**2 - self.scales[1] ** 2)[None, :]
         (a, b), (_, c) = self.information
         bend = a * first**2 + 2 * b * first * second + c * second**2
-        return self.slope[0] * first + self.slope[1] * second - 0.5 * bend
+        slope = self.slope + self.lacking
+        return slope[0] * first + slope[1] * second - 0.5 * bend
 
 
 @dataclass(frozen=True)
@@ -99,25 +123,43 @@ class ScalePosterior:
             weights.append(weight * given)
         return np.array(scales), np.array(weights)
 
+    def allowing_for(self, error: np.ndarray) -> "ScalePosterior":
+        """Stretched to cover an error of this covariance in the log evidence's slopes."""
+        squares = np.meshgrid(self.centres(0) ** 2, self.centres(1) ** 2, indexing="ij")
+        spread = np.cov(np.reshape(squares, (2, -1)), aweights=self.mass.ravel(), bias=True)
+        powers = np.sqrt(1 + np.diag(spread @ error @ spread) / (np.diag(spread) + TINY))
+        state, action = (
+            mean * (edges / mean) ** power if mean else edges
+            for edges, mean, power in zip(self.edges, self.moment(1), powers, strict=True)
+        )
+        return ScalePosterior((state, action), self.mass)
+
     def _given_action(self, scale: float) -> np.ndarray:
         column = np.clip(np.searchsorted(self.edges[1], scale) - 1, 0, self.mass.shape[1] - 1)
         mass = self.mass[:, column] + TINY
         return mass / mass.sum() + LEAST_MASS
 
 
+def dual_squares(linear: WithResidual, duals: np.ndarray) -> np.ndarray:
+    """(2,) the summed squares of `duals` (S, A, draws), as each noise term reads them."""
+    inverse_weights = linear.process.available / linear.model.priors.weights
+    by_pair = np.einsum("sad,sad->sa", duals, duals)
+    return np.array([np.sum(total(duals) ** 2), np.vdot(inverse_weights, by_pair)])
+
+
+def variance_directions(linear: WithResidual, dual: np.ndarray) -> np.ndarray:
+    """(S, A, 2) how the residual that a `dual` stands for grows with each variance."""
+    available, weights = linear.process.available, linear.model.priors.weights
+    return np.stack([total(dual)[:, None] * available, available / weights * dual], axis=2)
+
+
 def score_scales(linear: WithResidual, dual: np.ndarray, drawn_duals: np.ndarray) -> ScaleScore:
-    """The exact slope, with its trace taken from draws, and the average information."""
-    available = linear.process.available
-    inverse_weights = available / linear.model.priors.weights
-
-    def squares(columns: np.ndarray) -> np.ndarray:
-        by_pair = np.einsum("sad,sad->sa", columns, columns)
-        return np.array([np.sum(total(columns) ** 2), np.vdot(inverse_weights, by_pair)])
-
+    """The linear model's slope, with its trace taken from draws, and the average information."""
+    squares = partial(dual_squares, linear)
     absorbed = np.tensordot(linear.per_coefficient.dual, linear.coefficient_root, 1)
     # Sampling error and the rough solve could turn the trace or the information negative.
     trace = np.maximum(squares(drawn_duals) / drawn_duals.shape[2] - squares(absorbed), 0)
-    directions = np.stack([total(dual)[:, None] * available, inverse_weights * dual], axis=2)
+    directions = variance_directions(linear, dual)
     answers = linear.respond(directions, tolerance=1e-3).dual
     overlap = inner(absorbed, directions)
     information = 0.5 * (inner(directions, answers) - overlap.T @ overlap)
@@ -145,6 +187,11 @@ def quadratic_posterior(priors: TabularPriors, score: ScaleScore) -> ScalePoster
 
 
 def scale_posterior(linear: WithResidual, point: Point, score: ScaleScore) -> ScalePosterior:
+    posterior = _from_evidence(linear, point, score)
+    return posterior if score.bias is None else posterior.allowing_for(score.bias.error)
+
+
+def _from_evidence(linear: WithResidual, point: Point, score: ScaleScore) -> ScalePosterior:
     """From the quadratic where that is accurate, and otherwise from the evidence on a grid."""
     model, priors = linear.model, linear.model.priors
     quadratic = quadratic_posterior(priors, score)
@@ -167,6 +214,7 @@ def scale_posterior(linear: WithResidual, point: Point, score: ScaleScore) -> Sc
     # Noise of 0 has no logarithm, and noise far beyond the box would make the knots coincide.
     noise = score.observations / (score.trace + TINY) - score.scales**2
     noise = np.clip(noise / 4, LEAST_SCALE**2, box[:, 1] ** 2 + LEAST_SCALE**2)
+    tilts = score.lacking * (score.scales**2 + noise)
     for _ in range(MOST_TABLES):
         spans = np.log(box**2 + noise[:, None])
         knots = [
@@ -175,6 +223,7 @@ def scale_posterior(linear: WithResidual, point: Point, score: ScaleScore) -> Sc
         ]
         tried = [np.sqrt(np.maximum(np.exp(knots[axis]) - noise[axis], 0)) for axis in (0, 1)]
         table = np.array([[log_evidence(one, other) for other in tried[1]] for one in tried[0]])
+        table += np.add.outer(tilts[0] * knots[0], tilts[1] * knots[1])
         depth, spanned = table.max() - table, box.copy()
         for axis in priors.learnt_axes:
             alive = np.flatnonzero(depth.min(1 - axis) < MOST_DEPTH)
