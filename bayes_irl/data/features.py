@@ -1,8 +1,9 @@
 """Named reward features over listed states, and indicators of categories."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
@@ -23,14 +24,41 @@ class FeatureSource:
     """How features were made from a table, so that they can be made from another."""
 
 
-@type_checked
-@dataclass(frozen=True, eq=False)
-class Features:
+class Features(ABC):
     """K named features. `values` is (S, A, K), and 0 where an action is unavailable.
 
-    `variable` (K,) numbers the categorical variable that each is an indicator of, or is -1.
+    `variable` (K,) numbers the categorical variable that each is an indicator of, or is -1. A kind
+    that is not held as `values` answers the methods without them.
     """
 
+    names: pd.Index
+    variable: np.ndarray | None
+    source: FeatureSource | None
+
+    if TYPE_CHECKING:  # At run time a property would shadow a subclass's field.
+
+        @property
+        def values(self) -> np.ndarray: ...
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]: ...
+
+    @abstractmethod
+    def at(self, states: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def differences(self, typical: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """(K,) how much each varies. `typical` measures that from values (S, A, any)."""
+
+    @abstractmethod
+    def largest(self, columns: np.ndarray) -> float:
+        """The greatest size of any value of some features."""
+
+
+@type_checked
+@dataclass(frozen=True, eq=False)
+class DenseFeatures(Features):
     names: pd.Index
     values: np.ndarray
     variable: np.ndarray | None = None
@@ -44,11 +72,9 @@ class Features:
         return self.values[states]
 
     def differences(self, typical: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """(K,) how much each varies. `typical` measures that from values (S, A, any)."""
         return typical(self.values)
 
     def largest(self, columns: np.ndarray) -> float:
-        """The greatest size of any value of some features."""
         return float(np.abs(self.values[..., columns]).max())
 
 
@@ -69,7 +95,7 @@ def named_features(
 ) -> Features:
     plain = [str(name) if isinstance(name, Indicator) else name for name in names]
     index = distinct_labels(plain, "features").to_flat_index()
-    return Features(index, values, indicated_variables(names, values), source)
+    return DenseFeatures(index, values, indicated_variables(names, values), source)
 
 
 def indicated_variables(names: list[Hashable], values: np.ndarray) -> np.ndarray | None:

@@ -1,6 +1,7 @@
 """Features that are nearly all 0, as the indicators of many items are."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -17,24 +18,15 @@ REMEDY = (
 )
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class SparseFeatures(Features):
     """`matrix` (S·A, K) has a row for each pair. The dense `values` are made if they are read."""
 
+    names: pd.Index
     matrix: sparse.csr_array
     n_actions: int
     variable: np.ndarray
-
-    def __init__(
-        self,
-        names: pd.Index,
-        matrix: sparse.csr_array,
-        n_actions: int,
-        variable: np.ndarray,
-        source: FeatureSource | None,
-    ) -> None:
-        vars(self).update(
-            names=names, matrix=matrix, n_actions=n_actions, variable=variable, source=source
-        )
+    source: FeatureSource | None
 
     def __repr__(self) -> str:
         return f"SparseFeatures(shape={self.shape})"
@@ -44,7 +36,7 @@ class SparseFeatures(Features):
         return self.matrix.shape[0] // self.n_actions, self.n_actions, len(self.names)
 
     @cached_property
-    def values(self) -> np.ndarray:  # type: ignore[override]
+    def values(self) -> np.ndarray:
         return dense_features(self.matrix, self.n_actions)
 
     def at(self, states: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.linalg import orth
 
 from bayes_irl.data.demonstrations import Demonstrations
-from bayes_irl.data.features import Features
+from bayes_irl.data.features import DenseFeatures
 from bayes_irl.data.labels import listing, show
 from bayes_irl.engines.findings import Identification, TaskFloor, Verdict
 from bayes_irl.engines.fit import Fit
@@ -119,7 +119,7 @@ class OneTask(LayeredFit):
 
         def own(term: Term) -> Term:
             if isinstance(term, ColumnTerm):
-                features = cast(Features, term.features)
+                features = cast(DenseFeatures, term.features)
                 return replace(
                     term, features=replace(features, values=features.values[block.pairs])
                 )

@@ -26,7 +26,7 @@ from bayes_irl.front.posterior import Posterior
 from bayes_irl.model.chances import Chance, GivenLapse, read_lapse
 from bayes_irl.model.likelihoods import Choices
 from bayes_irl.model.model import FINGERPRINT, Model, ModelTask
-from bayes_irl.model.priors import GaussianPrior
+from bayes_irl.model.priors import RootPrior
 from bayes_irl.model.terms.noise import Residual
 from bayes_irl.model.terms.random_effects import RandomEffects
 from bayes_irl.spaces.basis.space import ContinuousMDP
@@ -140,7 +140,7 @@ def from_numpyro(
     task = ModelTask(mdp, Choices(demos))
     model = _model(task, features, residual, lapse, discount_prior, terms, None, potential_prior)
     default = model.coefficients.prior
-    own = GaussianPrior(default.mean, default.root, "from your own model")
+    own = RootPrior(default.mean, default.root, "from your own model")
     first = replace(model.coefficients, prior=own, is_gaussian=False)
     model = replace(model, terms=(first, *model.terms[1:]))
     chains = _chains(draws, prefix, _recorded(model) | {FINGERPRINT: (len(SHARED),)})

@@ -11,7 +11,7 @@ import pandas as pd
 from bayes_irl.data.argument_types import FeatureSet
 from bayes_irl.data.checking import KeywordsOf, type_checked
 from bayes_irl.data.demonstrations import Demonstrations
-from bayes_irl.data.features import Features
+from bayes_irl.data.features import DenseFeatures, Features
 from bayes_irl.data.labels import listing, show
 from bayes_irl.errors import InputError
 from bayes_irl.front.fit import fit
@@ -143,7 +143,7 @@ def _joined(space: TaskSpace, given: Sequence[FeatureSet | None]) -> Features | 
                 f"Task {show(space.names[number])} has no `features`, and no other task gives them "
                 f"for {space.describe_pair(pair)}. Give its own."
             )
-    return Features(first.names, values, first.variable)
+    return DenseFeatures(first.names, values, first.variable)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The prior that treats a variable's categories alike, held in as many numbers as it has values."""
 
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -11,6 +12,7 @@ from bayes_irl.linalg.softmax import like
 from bayes_irl.model.priors import GaussianPrior
 
 
+@dataclass(frozen=True, eq=False)
 class CategoryPrior(GaussianPrior):
     """Each value is its `sds` times a standard normal, less another that its `variable` shares.
 
@@ -21,12 +23,14 @@ class CategoryPrior(GaussianPrior):
 
     sds: np.ndarray
     variable: np.ndarray
-
-    def __init__(self, sds: np.ndarray, variable: np.ndarray, description: str) -> None:
-        vars(self).update(mean=0 * sds, sds=sds, variable=variable, description=description)
+    description: str
 
     @cached_property
-    def root(self) -> sparse.csr_array:  # type: ignore[override]
+    def mean(self) -> np.ndarray:
+        return np.zeros(len(self.sds))
+
+    @cached_property
+    def root(self) -> sparse.csr_array:
         return sparse.csr_array(self.whiten(np.eye(len(self.sds))))
 
     def whiten(self, deviations: np.ndarray) -> np.ndarray:
@@ -44,7 +48,7 @@ class CategoryPrior(GaussianPrior):
         return values * like(self.sds, values)
 
     def stretched(self, factors: np.ndarray | float) -> Self:
-        return type(self)(self.sds * factors, self.variable, self.description)
+        return replace(self, sds=self.sds * factors)
 
     def _variables(self, values: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         """Each one's members, and their places counted from 1."""
@@ -52,6 +56,7 @@ class CategoryPrior(GaussianPrior):
         return [(each, like(np.arange(1.0, len(each) + 1), values)) for each in members]
 
 
+@dataclass(frozen=True, eq=False)
 class TrendedPrior(GaussianPrior):
     """A `plain` prior, plus each column of `trends` (K, k) times a standard normal.
 
@@ -64,16 +69,14 @@ class TrendedPrior(GaussianPrior):
     plain: CategoryPrior
     trends: np.ndarray
     doubt: np.ndarray | None
-
-    def __init__(
-        self, plain: CategoryPrior, trends: np.ndarray, doubt: np.ndarray | None, description: str
-    ) -> None:
-        vars(self).update(
-            mean=plain.mean, plain=plain, trends=trends, doubt=doubt, description=description
-        )
+    description: str
 
     @cached_property
-    def root(self) -> sparse.csr_array:  # type: ignore[override]
+    def mean(self) -> np.ndarray:
+        return self.plain.mean
+
+    @cached_property
+    def root(self) -> sparse.csr_array:
         wide = self.colour(eye := np.eye(len(self.mean)))
         lower = scipy.linalg.cholesky(wide @ wide.T, lower=True)
         return sparse.csr_array(scipy.linalg.solve_triangular(lower, eye, lower=True))
@@ -86,7 +89,7 @@ class TrendedPrior(GaussianPrior):
 
     def stretched(self, factors: np.ndarray | float) -> Self:
         trends = self.trends * np.reshape(factors, (-1, 1))
-        return type(self)(self.plain.stretched(factors), trends, self.doubt, self.description)
+        return replace(self, plain=self.plain.stretched(factors), trends=trends)
 
     @cached_property
     def _axes(self) -> tuple[np.ndarray, np.ndarray]:

@@ -5,6 +5,7 @@ The closed form reads only the arrays, so it never has to import JAX.
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -35,46 +36,73 @@ LEAST_VARIANCE = 1e-10
 SMOOTH_SCALE = 0.3, 1.5
 
 
-@dataclass(frozen=True)
-class GaussianPrior:
-    """A Gaussian whose precision is `root.T @ root`, with `root` lower triangular."""
+class GaussianPrior(ABC):
+    """A Gaussian whose precision is `root.T @ root`, with `root` lower triangular.
 
-    mean: np.ndarray
-    root: sparse.csr_array
+    A kind whose `root` would be dense makes it only if it is read.
+    """
+
     description: str
 
-    @classmethod
-    def independent(cls, mean: np.ndarray, sd: np.ndarray, temperature: float) -> Self:
+    if TYPE_CHECKING:  # At run time a property would shadow a subclass's field.
+
+        @property
+        def mean(self) -> np.ndarray: ...
+
+        @property
+        def root(self) -> sparse.csr_array: ...
+
+    @staticmethod
+    def independent(mean: np.ndarray, sd: np.ndarray, temperature: float) -> RootPrior:
         """From means and standard deviations at temperature 1."""
         words = (
             f"Normal({span(temperature * mean)}, {span(temperature * sd)})" if len(sd) else "none"
         )
-        return cls(mean, _diagonal(1 / sd), words)
+        return RootPrior(mean, _diagonal(1 / sd), words)
 
-    @classmethod
-    def joined(cls, priors: Sequence[Self]) -> Self:
+    @staticmethod
+    def joined(priors: Sequence[GaussianPrior]) -> GaussianPrior:
         if len(priors) == 1:
             return priors[0]
         root = sparse.csr_array(sparse.block_diag([each.root for each in priors]))
-        return cls(np.concatenate([each.mean for each in priors]), root, priors[0].description)
+        mean = np.concatenate([each.mean for each in priors])
+        return RootPrior(mean, root, priors[0].description)
 
     def cost(self, value: np.ndarray) -> float:
         """Minus the log density, up to a constant."""
         return 0.5 * float(np.sum(self.whiten(value - self.mean) ** 2))
 
-    def whiten(self, deviations: np.ndarray) -> np.ndarray:
-        """From deviations (K, ...) about the mean to standard normals."""
-        return self.root @ deviations
-
-    def colour(self, normal: np.ndarray) -> np.ndarray:
-        """The inverse of `whiten`."""
-        return scipy.linalg.solve_triangular(self.root.toarray(), normal, lower=True)
-
     def covariance_root(self) -> np.ndarray:
         return np.linalg.inv(self.root.toarray())
 
+    @abstractmethod
+    def whiten(self, deviations: np.ndarray) -> np.ndarray:
+        """From deviations (K, ...) about the mean to standard normals."""
+
+    @abstractmethod
+    def colour(self, normal: np.ndarray) -> np.ndarray:
+        """The inverse of `whiten`."""
+
+    @abstractmethod
     def stretched(self, factors: np.ndarray | float) -> Self:
         """With each value's deviation from the mean multiplied by its factor."""
+
+
+@dataclass(frozen=True)
+class RootPrior(GaussianPrior):
+    """One that is held as its `root`."""
+
+    mean: np.ndarray
+    root: sparse.csr_array
+    description: str
+
+    def whiten(self, deviations: np.ndarray) -> np.ndarray:
+        return self.root @ deviations
+
+    def colour(self, normal: np.ndarray) -> np.ndarray:
+        return scipy.linalg.solve_triangular(self.root.toarray(), normal, lower=True)
+
+    def stretched(self, factors: np.ndarray | float) -> Self:
         return replace(self, root=self.root @ _diagonal(np.ones(len(self.mean)) / factors))
 
 
@@ -238,7 +266,7 @@ def read_gaussian(
     if not is_joint:
         return GaussianPrior.independent(mean, widths, temperature)
     root = scipy.linalg.solve_triangular(factor, np.eye(size), lower=True)
-    return GaussianPrior(mean, sparse.csr_array(root), "MultivariateNormal")
+    return RootPrior(mean, sparse.csr_array(root), "MultivariateNormal")
 
 
 def describe(given: Distribution) -> str:

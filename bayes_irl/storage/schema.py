@@ -14,7 +14,7 @@ from bayes_irl.data.coding import FeatureCoding
 from bayes_irl.data.comparisons import ComparisonForm
 from bayes_irl.data.covariates import Covariates
 from bayes_irl.data.demonstrations import Demonstrations
-from bayes_irl.data.features import Features
+from bayes_irl.data.features import DenseFeatures
 from bayes_irl.data.log import Log
 from bayes_irl.data.network import RoadNetwork
 from bayes_irl.data.sparse_features import SparseFeatures
@@ -48,7 +48,7 @@ from bayes_irl.model.category_prior import CategoryPrior, TrendedPrior
 from bayes_irl.model.chances import Chance
 from bayes_irl.model.likelihoods import Choices, KnownPolicy
 from bayes_irl.model.model import Model, ModelTask
-from bayes_irl.model.priors import GaussianPrior, Scale
+from bayes_irl.model.priors import RootPrior, Scale
 from bayes_irl.model.terms.coefficients import Coefficients
 from bayes_irl.model.terms.noise import PairNoise, SmoothNoise, StateNoise
 from bayes_irl.model.terms.people import PersonEffects
@@ -118,7 +118,7 @@ SCHEMA = {
         PersonEffects, "units varying correlated types covariates is_optional is_gaussian"
     ),
     "covariates": Record(Covariates, "people names values"),
-    "gaussian prior": Record(GaussianPrior, "mean root description"),
+    "gaussian prior": Record(RootPrior, "mean root description"),
     "category prior": Record(CategoryPrior, "sds variable description"),
     "trended prior": Record(TrendedPrior, "plain trends doubt description"),
     "scale": Record(Scale, "name fixed log_density description"),
@@ -134,7 +134,7 @@ SCHEMA = {
         build=_log,
         getters={"state_name": lambda log: pack_label(log.state_name)},
     ),
-    "features": Record(Features, "names values variable source"),
+    "features": Record(DenseFeatures, "names values variable source"),
     "sparse features": Record(SparseFeatures, "names matrix n_actions variable source"),
     "feature coding": Record(FeatureCoding, "columns levels values formula shared full"),
     "choice form": _form(

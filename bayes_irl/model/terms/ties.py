@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayes_irl.data.features import Features
+from bayes_irl.data.features import DenseFeatures
 from bayes_irl.model.priors import GaussianPrior
 from bayes_irl.model.terms.term import ColumnTerm
 
@@ -20,4 +20,6 @@ class Ties(ColumnTerm):
 
 def tie_term(flags: np.ndarray) -> Ties:
     prior = GaussianPrior.independent(np.zeros(1), np.array([TIE_WIDTH]), 1.0)
-    return Ties("tie", (), Features(pd.Index(["tie"]), flags[..., None]), prior, np.array([-1]))
+    return Ties(
+        "tie", (), DenseFeatures(pd.Index(["tie"]), flags[..., None]), prior, np.array([-1])
+    )

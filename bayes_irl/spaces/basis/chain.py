@@ -9,7 +9,7 @@ from scipy import sparse
 
 from bayes_irl.data.argument_types import FeatureSet, PolicyLike, Values
 from bayes_irl.data.arguments import real_array
-from bayes_irl.data.features import Features
+from bayes_irl.data.features import DenseFeatures, Features
 from bayes_irl.data.labels import as_index, listing, locate, show
 from bayes_irl.errors import InputError
 from bayes_irl.spaces.basis.space import ContinuousMDP, policy_function
@@ -93,7 +93,7 @@ class Chain(TabularSpace):
 
     def checked_features(self, given: FeatureSet | None) -> Features:
         names, function = self.source.feature_function(cast(Mapping | None, given))
-        return Features(names, self.evaluated(function) * self.available[..., None])
+        return DenseFeatures(names, self.evaluated(function) * self.available[..., None])
 
     def policy_array(self, policy: PolicyLike, name: str, positive: bool = False) -> np.ndarray:
         given = getattr(policy, "policy", policy)

@@ -10,7 +10,7 @@ import pandas as pd
 from bayes_irl.data.argument_types import FeatureSet, NamedFeatures, Values
 from bayes_irl.data.demonstrations import Demonstrations
 from bayes_irl.data.display import counted
-from bayes_irl.data.features import Features, indicated_variables
+from bayes_irl.data.features import DenseFeatures, Features, indicated_variables
 from bayes_irl.data.labels import distinct_labels
 from bayes_irl.data.network import RoadNetwork
 from bayes_irl.data.trips import TripColumns
@@ -72,7 +72,9 @@ class RouteSpace(Space):
         for place, (name, each) in enumerate(given.items()):
             values[..., place] = self.network.by_turn(each, f"feature {name!r}")
         names = distinct_labels([str(x) if isinstance(x, str) else x for x in given], "features")
-        return Features(names.to_flat_index(), values, indicated_variables(list(given), values))
+        return DenseFeatures(
+            names.to_flat_index(), values, indicated_variables(list(given), values)
+        )
 
     def checked_weights(self, given: Values | Callable) -> np.ndarray:
         weights = self.network.by_turn(given, "The residual's `weights`", missing=1.0)

@@ -20,7 +20,7 @@ from scipy import sparse
 from bayes_irl.data.argument_types import NamedFeatures, Values
 from bayes_irl.data.demonstrations import Demonstrations
 from bayes_irl.data.display import counted
-from bayes_irl.data.features import Features
+from bayes_irl.data.features import DenseFeatures, Features
 from bayes_irl.data.preferences import FIRST, SECOND, TIE, VERDICTS
 from bayes_irl.linalg.softmax import softmax
 from bayes_irl.spaces.layers import Layers, Solved
@@ -100,7 +100,7 @@ class ComparedSpace(TaskSpace):
         values = np.zeros((*self.available.shape, len(features.names)))
         values[self.blocks[0].pairs] = features.values
         spread = self.spread @ values.reshape(self.available.size, -1)
-        return Features(
+        return DenseFeatures(
             features.names, spread.reshape(values.shape), features.variable, features.source
         )
 
@@ -108,7 +108,7 @@ class ComparedSpace(TaskSpace):
         self, features: NamedFeatures, demos: Demonstrations | None
     ) -> np.ndarray:
         whole = self.checked_features(features)
-        own = Features(whole.names, whole.values[self.blocks[0].pairs])
+        own = DenseFeatures(whole.names, whole.values[self.blocks[0].pairs])
         return self.problem.typical_differences(own, None)
 
     def checked_weights(self, given: Values | Callable) -> np.ndarray:

@@ -9,7 +9,7 @@ from bayes_irl.engines.closed_form.basis.mode import Peak
 from bayes_irl.engines.closed_form.basis.scales import Weighed
 from bayes_irl.linalg.floats import TINY
 from bayes_irl.linalg.threads import one_blas_thread
-from bayes_irl.model.priors import GaussianPrior
+from bayes_irl.model.priors import RootPrior
 
 _SKEW_DRAWS = 32
 # Each setting of the scales costs a factorisation, and only an sd is read from these draws.
@@ -52,7 +52,7 @@ def draw_floor(peak: Peak, count: int, rng: np.random.Generator) -> Sample:
     linear = peak.linear
     sharp = linear.gaussian(0 * peak.gaussian.error_roots, 0 * linear.q, gain=300)
     sharp.observed, prior = np.zeros_like(sharp.observed), sharp.priors.coefficients
-    centred = GaussianPrior(0 * prior.mean, prior.root, prior.description)
+    centred = RootPrior(0 * prior.mean, prior.root, prior.description)
     sharp.priors = replace(sharp.priors, coefficients=centred)
     return _mixture(peak, sharp, peak.weighed.thinned(_FLOOR_SETTINGS), count, rng)
 
