@@ -13,7 +13,7 @@ from scipy.sparse.linalg import lsmr
 from scipy.special import expit
 
 from bayes_irl.data.sparse_features import rows_of
-from bayes_irl.engines import findings, tabular_two_step
+from bayes_irl.engines import findings
 from bayes_irl.engines.batching import position_batches
 from bayes_irl.engines.closed_form.league import pairing_noise
 from bayes_irl.engines.closed_form.league.approximate import fit_league
@@ -25,8 +25,9 @@ from bayes_irl.engines.closed_form.league.schedule import most_modes
 from bayes_irl.engines.closed_form.league.win_graph import WinGraph
 from bayes_irl.engines.estimates import LeastSquaresReward
 from bayes_irl.engines.findings import MOSTLY_PRIOR, Identification, Interval, Verdict, band_levels
-from bayes_irl.engines.fit import FEW_DRAWS, Fit, rows_at
+from bayes_irl.engines.fit import FEW_DRAWS, rows_at
 from bayes_irl.engines.league_worlds import BATCH_VALUES, LeagueRewards
+from bayes_irl.engines.listed_fit import ListedFit
 from bayes_irl.engines.mle_policy import FLOOR, PENALTY, tabular_policy
 from bayes_irl.engines.settings import Settings
 from bayes_irl.engines.sites import Chains
@@ -52,16 +53,13 @@ REWARDS = "reward", "least_squares_reward"  # which are one, since the features 
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class LeagueFit(Fit):
+class LeagueFit(ListedFit):
     """Bands take no draws, but for those of the potential."""
 
-    affordable_folds = 5
     ratings: Ratings
     # Those found so far, by the name of the league's sums.
     moments: dict[str, np.ndarray] = field(repr=False)
 
-    fit_policy = staticmethod(tabular_two_step.fit_policy)
-    shape_reward = staticmethod(tabular_two_step.shape_reward)
     # It settles the prior for any fit of items, however few they are.
     with_schedule = staticmethod(with_schedule)
 
@@ -168,12 +166,6 @@ class LeagueFit(Fit):
     def sum_floor(self, states: StateList, weights: np.ndarray) -> float:
         free = self._explained(states, weights) @ self._floor_root
         return self.model.temperature * float(np.linalg.norm(free))
-
-    def _functions_at(self, vectors: np.ndarray, states: StateList) -> np.ndarray:
-        return vectors.reshape(*self._league.counts.shape, -1)[states.keys]
-
-    def mle(self, states: StateList) -> np.ndarray:
-        return self.mle_policy[states.keys]
 
     @cached_property
     def mle_policy(self) -> np.ndarray:

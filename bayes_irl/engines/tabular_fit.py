@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from bayes_irl.engines import tabular_contrasts, tabular_two_step
+from bayes_irl.engines import tabular_contrasts
 from bayes_irl.engines.closed_form.tabular import evidence
 from bayes_irl.engines.closed_form.tabular.lapses import seems_deterministic
 from bayes_irl.engines.closed_form.tabular.marginals import MarginalFinder
@@ -21,7 +21,8 @@ from bayes_irl.engines.closed_form.tabular.unchosen import share_too_skewed
 from bayes_irl.engines.estimates import LeastSquaresReward
 from bayes_irl.engines.expansion import ExpandedDraws
 from bayes_irl.engines.findings import Identification, Interval, Verdict, band_levels
-from bayes_irl.engines.fit import FEW_DRAWS, Fit, rows_at
+from bayes_irl.engines.fit import FEW_DRAWS, rows_at
+from bayes_irl.engines.listed_fit import ListedFit
 from bayes_irl.engines.mle_policy import FLOOR, PENALTY, tabular_policy
 from bayes_irl.engines.nuts.samples import Result, Samples
 from bayes_irl.engines.settings import Settings
@@ -55,14 +56,10 @@ MOST_SETTLED_VALUES = 2_000_000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class TabularFit(Fit):
-    affordable_folds = 5
+class TabularFit(ListedFit):
     result: Result
     # Those found so far, by name and `prob`. Here "coefficients" are all column terms', joined.
     bands: dict[tuple[str, float], Marginals] = field(default_factory=dict, repr=False)
-
-    fit_policy = staticmethod(tabular_two_step.fit_policy)
-    shape_reward = staticmethod(tabular_two_step.shape_reward)
 
     @classmethod
     def run(cls, model: Model, settings: Settings, given: Chains | None = None) -> Self:
@@ -239,12 +236,6 @@ class TabularFit(Fit):
     def sum_floor(self, states: StateList, weights: np.ndarray) -> float:
         variance = tabular_contrasts.reward_variance(with_endless_data(self._mixture), weights)
         return self.model.temperature * variance**0.5
-
-    def _functions_at(self, vectors: np.ndarray, states: StateList) -> np.ndarray:
-        return vectors.reshape(*self._arrays.counts.shape, -1)[states.keys]
-
-    def mle(self, states: StateList) -> np.ndarray:
-        return self.mle_policy[states.keys]
 
     @cached_property
     def mle_policy(self) -> np.ndarray:
