@@ -45,7 +45,7 @@ def run_basis(
     """`log` is the model's own. `given` draws of its sites take the place of NUTS's."""
     rng = np.random.default_rng(settings.seed)
     with progress_bar("Fitting", None, "passes", settings.progress) as bar:
-        peak, mle = _find_peak(model, log, settings.n_draws, rng, bar.update)
+        peak, mle = _find_peak(model, log, settings.n_draws, bar.update)
         chances, outcome, population, correction = Chances.learn(peak, model), None, None, None
         if needs_people(model):
             chances, outcome = _with_people(
@@ -97,7 +97,7 @@ def _panel(model: Model, log: ContinuousLog) -> Panel:
 
 
 def basis_model_inputs(model: Model) -> Inputs:
-    """What `reward_model` takes, for a user's own inference. It is on the basis of seed 0."""
+    """What `reward_model` takes, for a user's own inference."""
     from bayes_irl.engines.nuts.basis_inputs import basis_inputs
 
     return basis_inputs(model, sketch(model))
@@ -107,18 +107,17 @@ def basis_model_inputs(model: Model) -> Inputs:
 def sketch(model: Model) -> Chances:
     demos, mdp = model.task.likelihood.visits, cast(ContinuousMDP, model.task.space)
     assert demos is not None
-    log, rng = ContinuousLog.of(demos, mdp), np.random.default_rng(0)
-    return Chances.learn(_find_peak(model, log, 0, rng, lambda count: None)[0], model)
+    log = ContinuousLog.of(demos, mdp)
+    return Chances.learn(_find_peak(model, log, 0, lambda count: None)[0], model)
 
 
 def _find_peak(
-    model: Model,
-    log: ContinuousLog,
-    n_draws: int,
-    rng: np.random.Generator,
-    tick: Tick,
+    model: Model, log: ContinuousLog, n_draws: int, tick: Tick
 ) -> tuple[Peak, SoftmaxPolicy]:
     """The posterior's mode, and the maximum-likelihood policy that the search starts from."""
+    # The networks, simulated moves and quadrature points define the posterior, so they are the
+    # same under every seed. That only picks the draws.
+    rng = np.random.default_rng(0)
     choices, known = log.choices, model.task.likelihood.log_policy
     if known is not None:
         choices = choices._replace(actions=chosen_by(np.exp(known), rng))

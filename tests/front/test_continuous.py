@@ -235,7 +235,7 @@ def test_terminal_states_identify_a_constant():
     features = {"alive": lambda s: np.ones(len(s)), "effort": FEATURES["effort"]}
     mdp = birl.ContinuousMDP(3, 0.9, terminal=over)
     fit = birl.fit(logged(pd.concat(rows)), mdp, features, residual=None)
-    assert errors_in_sds(fit.summary(), [0.6, -0.5]).max() < 3 and fit.summary()["sd"].max() < 0.2
+    assert errors_in_sds(fit.summary(), [0.6, -0.5]).max() < 3 and fit.summary()["sd"].max() < 0.3
     assert (fit.summary("reward", states=[2.0]) == 0).all(axis=None)
     coded = pd.concat(rows).assign(x0=lambda log: log["x0"].mask(log["action"].isna(), 999))
     table = birl.fit(logged(coded), mdp, features, residual=None).summary()

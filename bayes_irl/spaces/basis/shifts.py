@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import helmert
+from scipy.spatial import KDTree
 
 from bayes_irl.linalg.floats import TINY
 from bayes_irl.linalg.shrinkage import RegressionErrors, shrunk
@@ -22,7 +23,12 @@ from bayes_irl.spaces.space import StateFunction
 _MOST_MOVES = 60_000
 # Enough of them to show where the noise is large.
 _NOISE_ROWS = 5000
-_STATES, _SHOCKS = 3000, 8
+_STATES = 3000
+# Each meets a shock for every two knots, since a finer basis sees more of the noise's shape. A
+# large basis stops at so many kernels a state, over all actions, and so may get only the fewest.
+_KNOTS_PER_SHOCK, _MOST_KERNELS, _FEWEST_SHOCKS = 2, 6400, 8
+# Multiples of the golden ratio fill the unit interval evenly, however few are taken.
+_GOLDEN = (5**0.5 - 1) / 2
 _RANGE_FACTORS = np.array([1.0, 3.0, 1000.0])  # from the basis's own tails to none drawn in
 
 
@@ -45,25 +51,47 @@ def shifted_columns(
     matrices = np.zeros((len(moves), basis.size, basis.size))
     if all(each.ended.all() for each in moves):
         return matrices
-    scaler, drifts, residuals, counts = shifts = fit_shifts(
-        moves, radial, is_terminal, design.basis_at
-    )
+    shifts = fit_shifts(moves, radial, is_terminal, design.basis_at)
     # Knots join the logged states, to hold the fit where those are few.
     states = np.vstack([design.choices.thinned(_STATES).states, basis.knot_states()])
+    states = states[_neighbourly(radial.scaled(states))]
     columns = radial(states)
     regressors = shifts.regressors(states, columns)
-    # The actions meet the same shocks, which sum to 0 at each state, so chance does not part them.
-    shocks = rng.choice(residuals, (_SHOCKS, len(states)), p=counts / counts.sum())
-    shocks = (shocks - shocks.mean(axis=0)) * np.sqrt(_SHOCKS / (_SHOCKS - 1))
+    count = min(radial.size // _KNOTS_PER_SHOCK, _MOST_KERNELS // (radial.size * len(moves)))
+    # The actions meet the same shocks, so chance does not part them.
+    shocks = _stratified_shocks(shifts, max(count, _FEWEST_SHOCKS), len(states), rng)
     # The user's functions may be undefined at made-up states, so their radial fit stands in.
     own, others = np.split(design.sample.columns[:, : basis.size], [radial.size], axis=1)
     # The cut keeps it from swinging at knots that the sample misses.
     stand_in = np.hstack([np.eye(radial.size), np.linalg.lstsq(own, others, rcond=1e-3)[0]])
-    for matrix, drift in zip(matrices, drifts, strict=True):
-        drawn = scaler.in_own_units(regressors @ drift + shocks)
-        reached = sum(radial(each) * ~is_terminal(each)[:, None] for each in drawn) / _SHOCKS
+    for matrix, drift in zip(matrices, shifts.drifts, strict=True):
+        drawn = shifts.scaler.in_own_units(regressors @ drift + shocks)
+        reached = sum(radial(each) * ~is_terminal(each)[:, None] for each in drawn) / len(drawn)
         matrix[: radial.size] = design.project(columns.T @ columns, columns.T @ reached) @ stand_in
     return matrices
+
+
+def _stratified_shocks(
+    shifts: Shifts, count: int, n_states: int, rng: np.random.Generator
+) -> np.ndarray:
+    """(count, n_states, d): for each state, a residual from each of `count` equally likely strata.
+
+    Successive states take far-apart places within a stratum, so their errors cancel if they are
+    neighbours. Independent draws would err as much as a long log does, unknown to the bands.
+    """
+    order = _neighbourly(shifts.residuals * shifts.scaler.stretch)
+    residuals, shares = shifts.residuals[order], shifts.counts[order] / shifts.counts.sum()
+    within = (rng.random((count, 1)) + _GOLDEN * np.arange(n_states)) % 1
+    shocks = residuals[np.cumsum(shares)[:-1].searchsorted((np.c_[:count] + within) / count)]
+    # They sum to 0 at each state, and get back the variance which that takes.
+    shocks -= shocks.mean(axis=0)
+    variances = shares @ (residuals - shares @ residuals) ** 2
+    return shocks * np.sqrt(variances / (shocks.var(axis=(0, 1)) + TINY))
+
+
+def _neighbourly(points: np.ndarray) -> np.ndarray:
+    """An order of points (n, d) in which any stretch lies close together: a k-d tree's leaves."""
+    return KDTree(points).indices
 
 
 def fit_shifts(
