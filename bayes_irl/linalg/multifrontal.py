@@ -17,6 +17,8 @@ from bayes_irl.linalg.threads import in_parallel
 
 # More right-hand sides than this gain little from sharing a pass, and are shared among threads.
 MOST_COLUMNS = 10
+# By one thread at a time. The first touch of a page is slow enough to share.
+ZEROED_ENTRIES = 4_000_000
 SINGULAR = (
     "A linear system over the states is singular. With a discount of 1 this means that "
     "some episode practically never ends: lower `discount`, or narrow the priors."
@@ -39,14 +41,12 @@ class FrontalSystem:
         """`values` are the matrix's, at each entry of the fronts' pattern."""
         self._fronts, self._blocks = fronts, []
         buffers = _buffers(fronts.depths)
-        entries = next(buffers)
-        entries.fill(0)
+        entries = _zeroed(next(buffers))
         for depth in fronts.depths:
             entries[depth.places] += values[depth.own]
             entries[depth.padding] = 1
             eliminate = partial(_eliminate, entries, is_symmetric)
-            entries, blocks = next(buffers, np.zeros(0)), []
-            entries.fill(0)
+            entries, blocks = _zeroed(next(buffers, np.zeros(0))), []
             for block, places, remainder in in_parallel(eliminate, depth.batches):
                 np.add.at(entries, places, remainder)
                 blocks.append(block)
@@ -101,6 +101,12 @@ def _buffers(depths: list[Depth]) -> Iterator[np.ndarray]:
     """Room for each depth's fronts, which lasts until the next but one. Fresh pages cost more."""
     both = np.empty((2, max(each.size for each in depths)))
     return (both[index % 2, : each.size] for index, each in enumerate(depths))
+
+
+def _zeroed(entries: np.ndarray) -> np.ndarray:
+    stretches = np.array_split(entries, 1 + len(entries) // ZEROED_ENTRIES)
+    list(in_parallel(lambda each: each.fill(0), stretches))
+    return entries
 
 
 def _eliminate(
