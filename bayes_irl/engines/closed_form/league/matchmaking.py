@@ -34,6 +34,8 @@ ALLOWANCE = 1.5
 ROUNDS = 4
 # Over the square of the spread: a mode that adds less variance than this is left out.
 NEGLIGIBLE = 0.2
+# The room for modes counts as filled at this share, since a few are dropped as too narrow.
+FULL = 0.9
 
 
 class Trend(NamedTuple):
@@ -63,8 +65,8 @@ def with_schedule(model: Model) -> Model:
 
 
 def lacks_modes(league: League) -> bool:
-    """Whether the last mode that there was room for still mattered."""
-    return league.trends.shape[1] == most_modes(league)
+    """Whether the modes that mattered filled the room for them."""
+    return league.trends.shape[1] > FULL * most_modes(league)
 
 
 def _gains(

@@ -21,6 +21,8 @@ MARGIN = 1.05
 # Under the first, the games measure a mode nearly as well as any other pattern. Over the second it
 # counts even if chance could have made it, as in a chain.
 LEAST_LIKENESS, PLAIN_LIKENESS = 0.3, 0.95
+# A mode on fewer items than this, and under this share of all, is a few that met again and again.
+FEWEST_ITEMS, LEAST_SHARE = 5, 0.05
 # How many modes Lanczos's method seeks, and to what tolerance. A random schedule ends at the first.
 SEARCHES = (1, 0.02), (12, 1e-4), (MOST_MODES, 1e-4)
 
@@ -61,7 +63,9 @@ def smooth_modes(league: League) -> SmoothModes:
         if count < len(found):
             break
     modes -= members @ (members.T @ modes / np.bincount(groups)[:, None])
-    return SmoothModes(modes / np.linalg.norm(modes, axis=0), likeness[:count])
+    modes /= np.linalg.norm(modes, axis=0)
+    is_broad = 1 / np.sum(modes**4, axis=0) > min(FEWEST_ITEMS, LEAST_SHARE * size)
+    return SmoothModes(modes[:, is_broad], likeness[:count][is_broad])
 
 
 def _leading(
