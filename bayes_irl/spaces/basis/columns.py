@@ -90,7 +90,8 @@ class Basis:
         for start in range(0, len(points), step):
             part = matern(cdist(points[start : start + step], knots)) @ self.mixing[:-1]
             part += self.mixing[-1]
-            np.clip(part, -limit, limit, out=columns[start : start + step])
+            # Twice as quick as np.clip.
+            np.minimum(np.maximum(part, -limit, out=part), limit, out=columns[start : start + step])
         return columns
 
     def gap(self, states: np.ndarray) -> np.ndarray:
