@@ -54,6 +54,8 @@ SETTLED = 0.1
 # The scales' bias is found once a round moves the variances by under the first share of themselves,
 # and found again if they have since moved by the second.
 STEADY, STALE = 0.06, 0.25
+# Of the states' excess, as a norm. In the scales' own sds, their bias is about a third of that.
+FELT_EXCESS = 1.5
 
 
 @dataclass(frozen=True)
@@ -248,8 +250,7 @@ def _needs_bias(linear: Linearised, state: State, score: ScaleScore) -> bool:
         return False
     if score.bias is not None:
         return not score.is_near(score.bias.scales, STALE)
-    # In the scales' own sds, the bias is about a third of this.
-    return bool(np.linalg.norm(state.excess[model.visits > 0]) > 1)
+    return bool(np.linalg.norm(state.excess[model.visits > 0]) > FELT_EXCESS)
 
 
 def _follow_dynamics(
