@@ -178,7 +178,9 @@ def test_a_transfer_may_have_other_state_columns():
 
 
 @pytest.mark.slow
-def test_ends_that_only_the_log_shows():
+def test_ends_that_only_the_log_shows(monkeypatch):
+    # Each mesh learns the ends anew, and an sd over five of them is too rough. So as shipped:
+    monkeypatch.undo()
     mdp, demos = birl.ContinuousMDP(ACTIONS, 0.9), Grid(edge=1.0).log(600, 15, edge=1.0)
     posterior = birl.fit(demos, mdp, FEATURES, residual=None, draws=40)
     answer, truth = posterior.counterfactual(reward_change=-1, **ASKED), Grid(-1.0, edge=1.0)

@@ -103,7 +103,9 @@ def test_an_expert_who_means_only_best_choices_gets_open_bands_and_no_wrong_sign
     with pytest.warns(birl.FitWarning):
         fit = birl.fit(demos, MDP, FEATURES, draws=200)
     trouble, table = " ".join(fit.trouble), fit.summary()
-    assert "only best choices" in trouble and "unbounded" in trouble
+    # Without lapses these 500 choices may be blind to a combination of all three features.
+    named = "unbounded" in trouble or (not lapse and "'distance', 'effort', 'bump'" in trouble)
+    assert "only best choices" in trouble and named
     assert (np.where(COEFFICIENTS > 0, table["upper"], -table["lower"]) > 5).all()
 
 
