@@ -68,11 +68,11 @@ def _lapse_information(linear: Linearised, meant: np.ndarray) -> float:
     """The curvature of the log evidence in the rate, as all else follows it."""
     model, available, rate = linear.model, linear.process.available, linear.model.lapse
     chances = behaviour(linear.policy, available, rate)
-    # The rate's effect on the log chance of each choice.
-    own = (uniform_policy(available) - linear.policy) / (chances + TINY)
-    expected = model.visits[:, None] * chances
-    step = linear.answer(np.zeros(own.shape), -expected * meant * own)
-    information = np.vdot(expected, (own + meant * step.response.shift) ** 2)
+    # The rate's effect on the chance of each choice. That on its logarithm can overflow.
+    own, visits = uniform_policy(available) - linear.policy, model.visits[:, None]
+    step = linear.answer(np.zeros(own.shape), -visits * meant * own)
+    own += chances * meant * step.response.shift
+    information = np.vdot(visits / (chances + np.sqrt(TINY)), own**2)
     return float(information + linear.prior_curvature(step))
 
 
