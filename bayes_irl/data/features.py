@@ -24,6 +24,7 @@ class FeatureSource:
     """How features were made from a table, so that they can be made from another."""
 
 
+@type_checked
 class Features(ABC):
     """K named features. `values` is (S, A, K), and 0 where an action is unavailable.
 

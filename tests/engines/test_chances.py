@@ -1,6 +1,7 @@
 """Lapses and a learnt discount, against quadrature and simulated experts."""
 
 import warnings
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -155,6 +156,31 @@ def test_lapses_are_found_where_a_low_cost_explains_nearly_as_much():
     for name in ("coefficients", "lapse"):
         table, truth = posterior.summary(name), problem.truth[name]
         assert ((table["lower"] < truth) & (truth < table["upper"])).all()
+
+
+@pytest.mark.filterwarnings("ignore::bayes_irl.FitWarning")
+def test_frequent_lapses_in_a_short_log_are_found(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    import acting_agents as agents
+
+    rng = np.random.default_rng([3, 16])
+    rule, mdp, features, _ = agents.problem("Taxi-v4", rng)
+    demos = agents.logged(agents.make("Taxi-v4"), agents.slipping(rule, 6, rng), rng)
+    lapse = birl.fit(demos, mdp, features, people=None, draws=100).summary("lapse").iloc[0]
+    assert 0.02 < lapse["lower"] < agents.EPSILON < lapse["upper"]
+
+
+def test_an_action_whose_chance_underflows_does_not_upset_the_screen_for_lapses():
+    world = birl.datasets.gridworld(3)
+    ruinous = np.zeros(world.policy.shape)
+    ruinous[0, 0] = -1
+    policy = world.mdp.solve(world.reward + 1000 * ruinous).policy
+    features = dict(world.features.items()) | {"ruin": ruinous}
+    prior = {"ruin": distributions.Normal(1000.0, 1.0)}
+    demos = world.mdp.simulate(policy, 200, 20)
+    with pytest.warns(birl.FitWarning, match="cannot identify 'ruin'"):
+        table = birl.fit(demos, world.mdp, features, coefficient_prior=prior).summary().drop("ruin")
+    assert (np.abs(table["mean"] - world.coefficients) < 3 * table["sd"]).all()
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from bayes_irl.engines.closed_form.chances import ChancePosterior, Slope, learn_chance
-from bayes_irl.engines.closed_form.screening import PLAIN_EVIDENCE
+from bayes_irl.engines.closed_form.screening import PLAIN_EVIDENCE, matters
 from bayes_irl.engines.closed_form.tabular import slopes
 from bayes_irl.engines.closed_form.tabular.common_draws import CommonDraws
 from bayes_irl.engines.closed_form.tabular.floors import find_floor
@@ -23,6 +23,8 @@ from bayes_irl.spaces.tabular.modes import find_modes, lacks_step_cost
 
 # The level of its prior past which a scale is strained.
 STRAINED = 0.999
+# The normal score, under the screen, of the lapse rate at which a whole fit checks it.
+UNLIKELY = 2.0
 SLOPES = {"lapse": slopes.lapse_slope, "discount": slopes.discount_slope}
 
 
@@ -173,6 +175,21 @@ class Widening:
             is_needed, self.tables["lapse"] = slopes.lapses_matter(found, shift)
             if is_needed or not lapse.is_optional:
                 self._learn("lapse", float(at_scores(self.tables["lapse"], 0.5)))
+            elif self._was_understated(highest := float(at_scores(self.tables["lapse"], UNLIKELY))):
+                self._learn("lapse", highest)
+
+    def _was_understated(self, rate: float) -> bool:
+        """Whether lapses matter after all, by a whole fit at a rate that the screen holds unlikely.
+
+        The screen's one step cannot follow frequent lapses, which let the reward grow manyfold.
+        """
+        if rate < SLIGHT_LAPSE:
+            return False
+        found = self._fit(self.found.linear.model.moved(lapse=rate), self.found.state)
+        there = slopes.lapse_slope(found, self.common)
+        moves = (there.coefficients - self.found.point.coefficients) / there.sds
+        # Evidence that still rises there has a Bayes factor of about 1 or more.
+        return found.converged and there.slope > 0 and matters(0.0, moves**2)
 
     def _learn(self, name: str, first: float) -> None:
         model = self.found.linear.model
