@@ -74,7 +74,7 @@ def test_draws_in_single_precision_give_the_same_results(monkeypatch, tmp_path):
     world = birl.datasets.gridworld(4, terrains=3, episodes=30, state_residual=0.3)
 
     def fit():
-        options = {"method": "nuts", "draws": 50, "chains": 2}
+        options = {"method": "nuts", "draws": 50, "chains": 2, "lapse": 0}
         return birl.fit(world.demos, world.mdp, world.features, **options)
 
     double = fit()

@@ -24,11 +24,10 @@ def fit(counts=COUNTS, features=FEATURES, mdp=MDP, **keywords):
 
 @pytest.fixture(scope="module")
 def true_loo():
-    logs = [
-        np.log(fit(COUNTS - unit.reshape(2, 3), draws=4000).summary("policy")["mean"].iloc[pair])
-        for pair, unit in enumerate(np.eye(6, dtype=int))
-    ]
-    return COUNTS.ravel() @ logs
+    """Without lapses, which some of these fits would bring in and others leave out."""
+    fits = [fit(COUNTS - x.reshape(2, 3), lapse=0, draws=4000) for x in np.eye(6, dtype=int)]
+    chances = [each.summary("policy")["mean"].iloc[pair] for pair, each in enumerate(fits)]
+    return COUNTS.ravel() @ np.log(chances)
 
 
 @pytest.mark.slow
@@ -36,7 +35,7 @@ def true_loo():
     "keywords", [{"draws": 2000}, {"method": "nuts", "chains": 2, "draws": 400}]
 )
 def test_loo_matches_leaving_each_choice_out(true_loo, keywords):
-    posterior = fit(**keywords)
+    posterior = fit(lapse=0, **keywords)
     found = az.loo(posterior.draws)
     assert found.n_data_points == COUNTS.sum()
     # Leaving nothing out would be wrong by over 2.
