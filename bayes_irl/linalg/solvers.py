@@ -1,6 +1,7 @@
 """Square linear systems over the states, solved in the way that suits the state graph."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Literal, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from bayes_irl.errors import SolveError
 from bayes_irl.linalg.dissection import dissect
 from bayes_irl.linalg.fronts import Fronts
 from bayes_irl.linalg.multifrontal import SINGULAR, FrontalSystem
+from bayes_irl.linalg.threads import in_parallel
 
 type Method = Literal["sparse", "dense", "iterative"]
 
@@ -21,6 +23,7 @@ MOST_DENSE_STATES = 1_000
 MOST_HUBS = 64
 MOST_ITERATIONS = 20_000
 TIGHT = 1e-11
+FEWEST_SHARED_COLUMNS = 8
 # LAPACK's banded LU beats SuperLU up to a band this many times as wide as a row has entries.
 WIDEST_BAND = 8
 # Dense fronts beat SuperLU from this many entries, if some separator is this wide. One that is
@@ -246,6 +249,12 @@ class IterativeSystem:
         self, rhs: np.ndarray, *, transpose: bool = False, tolerance: float = TIGHT
     ) -> np.ndarray:
         columns = rhs.reshape(len(rhs), -1)
+        # Only two parts, since a product costs less for each column the more it takes.
+        parts = np.array_split(columns, 1 + (columns.shape[1] >= FEWEST_SHARED_COLUMNS), axis=1)
+        solved = in_parallel(partial(self._iterate, transpose, tolerance), parts)
+        return np.hstack(list(solved)).reshape(rhs.shape)
+
+    def _iterate(self, transpose: bool, tolerance: float, columns: np.ndarray) -> np.ndarray:
         # Copies of one matrix down a diagonal share its spectrum, so one Krylov run solves all
         # the columns at once. Equal norms make the tolerance hold for each.
         norms = np.linalg.norm(columns, axis=0)
@@ -268,7 +277,7 @@ class IterativeSystem:
                 M=stacked(lambda x: x / self._diagonal),
             )
             if status == 0:
-                return (solution.reshape(columns.shape) * norms).reshape(rhs.shape)
+                return solution.reshape(columns.shape) * norms
         raise SolveError(
             "The iterative solve over the states did not converge. The usual cause is a discount "
             "very near 1 with dynamics that mix slowly: lower `discount`."
