@@ -10,6 +10,7 @@ import pytest
 FOLDER = Path(__file__).parent.parent / "notebooks"
 PATHS = sorted(FOLDER.glob("*.ipynb"))
 LONG = "bus_engines", "routes_in_borlange"
+REAL_DATA = r"bus_engines|datasets\.electricity|BAYES_IRL_DATA"
 
 
 def code_cells(notebook):
@@ -23,7 +24,7 @@ def by_length(path):
 @pytest.mark.parametrize("path", list(map(by_length, PATHS)), ids=lambda path: path.stem)
 def test_the_notebook_runs(path, request):
     notebook = nbformat.read(path, as_version=4)
-    if any(re.search("bus_engines|BAYES_IRL_DATA", cell.source) for cell in code_cells(notebook)):
+    if any(re.search(REAL_DATA, cell.source) for cell in code_cells(notebook)):
         request.getfixturevalue("real_data")
     nbclient.NotebookClient(
         notebook, timeout=600, resources={"metadata": {"path": FOLDER}}
